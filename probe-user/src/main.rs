@@ -1,0 +1,18 @@
+//! gcprobe: a GC and allocation tracer for live Linux services.
+
+mod cli;
+mod diagnose;
+mod feed;
+mod profile;
+mod show;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+fn main() -> ExitCode {
+    cli::Cli::parse().run().unwrap_or_else(|error| {
+        eprintln!("gcprobe: {}", show::text(&format!("{error:#}")));
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,59 @@
+//! Sizes and latencies, in a form small enough to keep for every site of every tick.
+
+use hdrhistogram::Histogram;
+
+/// Pairs of value and count, ascending. Values keep their five leading bits (within 6%), which
+/// bounds the number of pairs.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Distribution(Vec<(u64, u64)>);
+
+impl Distribution {
+    const KEPT_BITS: u32 = 5;
+
+    pub fn add(&mut self, value: u64, count: u64) {
+        let dropped_bits = (u64::BITS - value.leading_zeros()).saturating_sub(Self::KEPT_BITS);
+        let value = value >> dropped_bits << dropped_bits;
+        match self.0.binary_search_by_key(&value, |&(value, _)| value) {
+            Ok(at) => self.0[at].1 = self.0[at].1.saturating_add(count),
+            Err(at) => self.0.insert(at, (value, count)),
+        }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        other.pairs().iter().for_each(|&(value, count)| self.add(value, count));
+    }
+
+    pub fn pairs(&self) -> &[(u64, u64)] {
+        &self.0
+    }
+
+    pub fn max(&self) -> u64 {
+        self.0.last().map_or(0, |&(value, _)| value)
+    }
+
+    /// For percentiles and logarithmic buckets.
+    pub fn histogram(&self) -> Histogram<u64> {
+        let mut histogram = new_histogram();
+        self.0.iter().for_each(|&(value, count)| record(&mut histogram, value, count));
+        histogram
+    }
+}
+
+impl FromIterator<(u64, u64)> for Distribution {
+    fn from_iter<I: IntoIterator<Item = (u64, u64)>>(pairs: I) -> Self {
+        let mut distribution = Self::default();
+        pairs.into_iter().for_each(|(value, count)| distribution.add(value, count));
+        distribution
+    }
+}
+
+pub(super) fn new_histogram() -> Histogram<u64> {
+    Histogram::new(3).expect("three significant figures is a supported precision")
+}
+
+pub(super) fn record(histogram: &mut Histogram<u64>, value: u64, count: u64) {
+    // A histogram grows to half of u64's range, and counts saturate.
+    if histogram.record_n(value.min(u64::MAX / 4), count).is_err() {
+        histogram.saturating_record_n(value, count);
+    }
+}

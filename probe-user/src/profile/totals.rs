@@ -1,0 +1,273 @@
+//! The sum of many ticks. Its size follows the number of names, not the length of the capture.
+
+use std::collections::BTreeMap;
+
+use hdrhistogram::Histogram;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{
+    Accuracy, Activity, Blend, Catalog, Collection, Distribution, Gap, KeyId, Name, Process,
+    RuntimeId, Selection, SiteId, StackId, Thread, Tick, distribution,
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Totals {
+    pub duration_ns: u64,
+    /// Each as it was last seen, with `cpu_ns` summed.
+    pub processes: BTreeMap<u32, Process>,
+    pub thread_names: BTreeMap<Thread, Name>,
+    pub sites: FxHashMap<SiteId, SiteTotal>,
+    pub lookups: FxHashMap<SiteId, LookupTotal>,
+    pub collectors: BTreeMap<(u32, RuntimeId), CollectorTotal>,
+    pub triggers: FxHashMap<StackId, TriggerTotal>,
+    pub cpu_by_stack_ns: FxHashMap<StackId, u64>,
+    pub cpu_by_activity_ns: BTreeMap<Activity, u64>,
+    pub lost_events: u64,
+    pub overhead_ns: u64,
+    pub notes: Vec<String>,
+    gaps: FxHashSet<Gap>,
+    live_by_process: FxHashMap<(u32, SiteId), (u64, u64)>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct SiteTotal {
+    pub calls: u64,
+    pub bytes: u64,
+    pub rounded: bool,
+    pub sizes: Distribution,
+    pub live_bytes: u64,
+    pub live_blocks: u64,
+    pub peak_bytes: u64,
+    pub short_lived: u64,
+    blend: Blend,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct LookupTotal {
+    pub calls: u64,
+    pub total_ns: u64,
+    pub latencies_ns: Distribution,
+    pub keys: FxHashMap<KeyId, u64>,
+    pub more_keys: bool,
+    blend: Blend,
+}
+
+#[derive(Clone, Debug)]
+pub struct CollectorTotal {
+    pub collections: u64,
+    pub explicit: u64,
+    pub pause_ns: u64,
+    pub longest_pause_ns: u64,
+    pub pauses_ns: Histogram<u64>,
+    pub phases_ns: BTreeMap<Name, u64>,
+    pub accuracy: Accuracy,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct TriggerTotal {
+    pub collections: u64,
+    pub pause_ns: u64,
+}
+
+/// Figures from a file can be anything, and must not wrap.
+fn grow(total: &mut u64, by: u64) {
+    *total = total.saturating_add(by);
+}
+
+impl Totals {
+    /// `catalog` must already have the tick's new names.
+    pub fn add(&mut self, catalog: &Catalog, tick: &Tick, selection: &Selection) {
+        for process in tick.processes.iter().filter(|process| selection.has_process(process.pid)) {
+            for (tid, name) in &process.new_threads {
+                self.thread_names.insert(Thread { pid: process.pid, tid: *tid }, name.clone());
+            }
+        }
+        if !selection.has_tick(tick) {
+            return;
+        }
+        grow(&mut self.duration_ns, tick.length_ns);
+        grow(&mut self.lost_events, tick.lost_events);
+        grow(&mut self.overhead_ns, tick.overhead_ns);
+        self.notes.extend_from_slice(&tick.notes);
+        for process in tick.processes.iter().filter(|process| selection.has_process(process.pid)) {
+            let mut latest = Process { new_threads: Vec::new(), ..process.clone() };
+            grow(&mut latest.cpu_ns, self.processes.get(&process.pid).map_or(0, |old| old.cpu_ns));
+            self.processes.insert(process.pid, latest);
+        }
+        let selected = |thread, stack| {
+            selection.has_thread(thread)
+                && (!selection.filters_stacks() || selection.has_stack(catalog, stack))
+        };
+        for row in tick.allocations.iter().filter(|r| selected(r.thread, catalog[r.site].stack)) {
+            let total = self.sites.entry(row.site).or_default();
+            grow(&mut total.calls, row.calls);
+            grow(&mut total.bytes, row.bytes);
+            total.rounded |= row.rounded;
+            total.sizes.merge(&row.sizes);
+            total.blend.add(row.calls, row.accuracy);
+        }
+        for row in tick.lookups.iter().filter(|r| selected(r.thread, catalog[r.site].stack)) {
+            let total = self.lookups.entry(row.site).or_default();
+            grow(&mut total.calls, row.calls);
+            grow(&mut total.total_ns, row.total_ns);
+            total.latencies_ns.merge(&row.latencies_ns);
+            total.more_keys |= row.more_keys;
+            total.blend.add(row.calls, row.accuracy);
+            for &(key, count) in &row.keys {
+                grow(total.keys.entry(key).or_default(), count);
+            }
+        }
+        for row in tick.cpu.iter().filter(|row| selected(row.thread, row.stack)) {
+            grow(self.cpu_by_stack_ns.entry(row.stack).or_default(), row.time_ns);
+            grow(self.cpu_by_activity_ns.entry(row.activity.clone()).or_default(), row.time_ns);
+        }
+        for collection in &tick.collections {
+            let is_selected = match collection.trigger {
+                Some(stack) => selected(collection.thread, stack),
+                None => selection.has_thread(collection.thread) && !selection.filters_stacks(),
+            };
+            if is_selected {
+                self.add_collection(collection);
+            }
+        }
+        self.add_live(catalog, tick, selection);
+        for gap in tick.gaps.iter().filter(|gap| selection.has_process(gap.pid)) {
+            if gap.collections {
+                let total =
+                    self.collectors.entry((gap.pid, catalog[gap.probe].runtime)).or_default();
+                total.accuracy = total.accuracy.max(gap.accuracy);
+            }
+            // Sites are summed over processes.
+            self.gaps.insert(Gap { pid: 0, collections: false, ..*gap });
+        }
+    }
+
+    fn add_collection(&mut self, collection: &Collection) {
+        // A further pause of a counted collection has a count of 0, and still took its time.
+        let weight = collection.count.max(1);
+        let pause_ns = collection.pause_ns.saturating_mul(weight);
+        let total = self.collectors.entry((collection.thread.pid, collection.runtime)).or_default();
+        grow(&mut total.collections, collection.count);
+        grow(&mut total.explicit, if collection.explicit { collection.count } else { 0 });
+        grow(&mut total.pause_ns, pause_ns);
+        total.longest_pause_ns = total.longest_pause_ns.max(collection.pause_ns);
+        total.accuracy = total.accuracy.max(collection.accuracy);
+        distribution::record(&mut total.pauses_ns, collection.pause_ns, weight);
+        for phase in &collection.phases {
+            let phase_total = total.phases_ns.entry(phase.name.clone()).or_default();
+            grow(phase_total, phase.duration_ns.saturating_mul(weight));
+        }
+        if let Some(stack) = collection.trigger {
+            let trigger = self.triggers.entry(stack).or_default();
+            grow(&mut trigger.collections, collection.count);
+            grow(&mut trigger.pause_ns, pause_ns);
+        }
+    }
+
+    fn add_live(&mut self, catalog: &Catalog, tick: &Tick, selection: &Selection) {
+        for row in &tick.live {
+            if !selection.has_process(row.pid)
+                || !selection.has_stack(catalog, catalog[row.site].stack)
+            {
+                continue;
+            }
+            let total = self.sites.entry(row.site).or_default();
+            let (old_bytes, old_blocks) = (self.live_by_process)
+                .insert((row.pid, row.site), (row.bytes, row.blocks))
+                .unwrap_or_default();
+            let in_other_processes = total.live_bytes.saturating_sub(old_bytes);
+            total.live_bytes = in_other_processes.saturating_add(row.bytes);
+            total.live_blocks =
+                total.live_blocks.saturating_sub(old_blocks).saturating_add(row.blocks);
+            total.peak_bytes =
+                total.peak_bytes.max(in_other_processes.saturating_add(row.peak_bytes));
+            grow(&mut total.short_lived, row.short_lived);
+        }
+    }
+
+    /// The accuracy of a row of `sites` or of `lookups`.
+    pub fn accuracy(&self, catalog: &Catalog, site: SiteId) -> Accuracy {
+        let seen = (self.sites.get(&site).map(|total| total.blend))
+            .or_else(|| self.lookups.get(&site).map(|total| total.blend))
+            .unwrap_or_default();
+        let probe = catalog[site].probe;
+        let gap = [Accuracy::AtLeast, Accuracy::Estimate].into_iter().find(|&accuracy| {
+            self.gaps.contains(&Gap { pid: 0, probe, collections: false, accuracy })
+        });
+        match seen.accuracy() {
+            Accuracy::Exact => gap.unwrap_or_default(),
+            sampled => sampled,
+        }
+    }
+
+    /// The accuracy of a sum over several rows of `sites` or of `lookups`.
+    pub fn accuracy_of_sum(
+        &self,
+        catalog: &Catalog,
+        sites: impl IntoIterator<Item = SiteId>,
+    ) -> Accuracy {
+        let mut blend = Blend::default();
+        for site in sites {
+            let calls = (self.sites.get(&site).map(|total| total.calls))
+                .or_else(|| self.lookups.get(&site).map(|total| total.calls));
+            blend.add(calls.unwrap_or(0), self.accuracy(catalog, site));
+        }
+        blend.accuracy()
+    }
+
+    /// The collections that were set off from a site's stack.
+    pub fn triggered_by(&self, catalog: &Catalog, site: SiteId) -> TriggerTotal {
+        self.triggers.get(&catalog[site].stack).copied().unwrap_or_default()
+    }
+
+    /// All collectors as one.
+    pub fn gc(&self) -> CollectorTotal {
+        let mut sum = CollectorTotal::default();
+        for total in self.collectors.values() {
+            grow(&mut sum.collections, total.collections);
+            grow(&mut sum.explicit, total.explicit);
+            grow(&mut sum.pause_ns, total.pause_ns);
+            sum.longest_pause_ns = sum.longest_pause_ns.max(total.longest_pause_ns);
+            sum.accuracy = sum.accuracy.max(total.accuracy);
+            for step in total.pauses_ns.iter_recorded() {
+                let (value, count) = (step.value_iterated_to(), step.count_at_value());
+                distribution::record(&mut sum.pauses_ns, value, count);
+            }
+            for (phase, &ns) in &total.phases_ns {
+                grow(sum.phases_ns.entry(phase.clone()).or_default(), ns);
+            }
+        }
+        sum
+    }
+
+    /// The probes' cost, as a share of one core or of the targets' CPU use where that is more.
+    pub fn overhead_share(&self) -> f64 {
+        let cpu_ns: f64 = self.processes.values().map(|process| process.cpu_ns as f64).sum();
+        self.overhead_ns as f64 / cpu_ns.max(self.duration_ns as f64).max(1.0)
+    }
+
+    pub fn per_second(&self, total: u64) -> f64 {
+        total as f64 * 1e9 / self.duration_ns.max(1) as f64
+    }
+}
+
+impl CollectorTotal {
+    /// `quantile` is from 0 to 1.
+    pub fn pause_at_ns(&self, quantile: f64) -> u64 {
+        self.pauses_ns.value_at_quantile(quantile).min(self.longest_pause_ns)
+    }
+}
+
+impl Default for CollectorTotal {
+    fn default() -> Self {
+        Self {
+            collections: 0,
+            explicit: 0,
+            pause_ns: 0,
+            longest_pause_ns: 0,
+            pauses_ns: distribution::new_histogram(),
+            phases_ns: BTreeMap::new(),
+            accuracy: Accuracy::Exact,
+        }
+    }
+}
