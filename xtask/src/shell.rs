@@ -1,0 +1,56 @@
+//! Running other programs. Every task works from the repository's root.
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+use anyhow::{Context, Result, ensure};
+
+pub fn enter_repository() -> Result<()> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    env::set_current_dir(&root).with_context(|| format!("can't enter {}", root.display()))
+}
+
+/// Cargo's target folder, wherever it is configured to be.
+pub fn target_dir() -> Result<PathBuf> {
+    let metadata = cargo().args(["metadata", "--no-deps", "--format-version=1"]).read()?;
+    let metadata: serde_json::Value = serde_json::from_str(&metadata)?;
+    Ok(metadata["target_directory"].as_str().context("cargo names no target folder")?.into())
+}
+
+pub fn cargo() -> Command {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    // `cargo run` describes xtask in these. Build scripts watch some of them, and would run again
+    // each time that a task and a plain `cargo build` take turns.
+    for (name, _) in env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(name);
+        }
+    }
+    cargo
+}
+
+pub trait Run {
+    /// Runs to the end, and fails if the program does.
+    fn run(&mut self) -> Result<()>;
+
+    /// The same, and returns its stdout.
+    fn read(&mut self) -> Result<String>;
+}
+
+impl Run for Command {
+    fn run(&mut self) -> Result<()> {
+        self.stdin(Stdio::inherit()).stdout(Stdio::inherit()).read().map(drop)
+    }
+
+    fn read(&mut self) -> Result<String> {
+        let program = self.get_program().to_string_lossy().into_owned();
+        let output = self.stderr(Stdio::inherit()).output();
+        let output = output.with_context(|| format!("can't run {program}"))?;
+        ensure!(output.status.success(), "{program} failed ({})", output.status);
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+}
