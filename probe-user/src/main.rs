@@ -3,8 +3,12 @@
 mod cli;
 mod diagnose;
 mod feed;
+mod owner;
 mod profile;
+mod recording;
+mod report;
 mod show;
+mod source;
 
 use std::process::ExitCode;
 

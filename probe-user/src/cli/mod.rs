@@ -1,6 +1,9 @@
 //! The command line: one file a command.
 
 mod capture;
+mod files;
+mod record;
+mod report;
 mod units;
 
 use std::process::ExitCode;
@@ -17,10 +20,16 @@ pub struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    Record(record::Args),
+    Report(report::Args),
+}
 
 impl Cli {
     pub fn run(self) -> Result<ExitCode> {
-        match self.command {}
+        match self.command {
+            Command::Record(args) => args.run(),
+            Command::Report(args) => args.run(),
+        }
     }
 }

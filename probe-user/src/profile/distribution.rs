@@ -31,6 +31,12 @@ impl Distribution {
         self.0.last().map_or(0, |&(value, _)| value)
     }
 
+    /// Each quantile is from 0 to 1.
+    pub fn quantiles<const N: usize>(&self, quantiles: [f64; N]) -> [u64; N] {
+        let histogram = self.histogram();
+        quantiles.map(|at| histogram.lowest_equivalent(histogram.value_at_quantile(at)))
+    }
+
     /// For percentiles and logarithmic buckets.
     pub fn histogram(&self) -> Histogram<u64> {
         let mut histogram = new_histogram();

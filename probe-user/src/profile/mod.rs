@@ -5,6 +5,7 @@
 mod accuracy;
 mod catalog;
 mod distribution;
+mod group;
 #[cfg(test)]
 pub mod scenario;
 mod selection;
@@ -15,6 +16,7 @@ mod tree;
 pub use accuracy::*;
 pub use catalog::*;
 pub use distribution::*;
+pub use group::*;
 pub use selection::*;
 pub use tick::*;
 pub use totals::*;

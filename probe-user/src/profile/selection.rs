@@ -34,6 +34,12 @@ impl Selection {
         self.function.is_some() || self.module.is_some()
     }
 
+    /// A row without a stack passes no filter on stacks.
+    pub fn has_row(&self, catalog: &Catalog, thread: Thread, stack: Option<StackId>) -> bool {
+        self.has_thread(thread)
+            && (!self.filters_stacks() || stack.is_some_and(|stack| self.has_stack(catalog, stack)))
+    }
+
     pub fn has_stack(&self, catalog: &Catalog, stack: StackId) -> bool {
         let frames = || catalog.frames_of(stack);
         let has_function = |part: &str| frames().any(|frame| frame.function.contains(part));

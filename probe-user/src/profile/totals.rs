@@ -94,10 +94,7 @@ impl Totals {
             grow(&mut latest.cpu_ns, self.processes.get(&process.pid).map_or(0, |old| old.cpu_ns));
             self.processes.insert(process.pid, latest);
         }
-        let selected = |thread, stack| {
-            selection.has_thread(thread)
-                && (!selection.filters_stacks() || selection.has_stack(catalog, stack))
-        };
+        let selected = |thread, stack| selection.has_row(catalog, thread, Some(stack));
         for row in tick.allocations.iter().filter(|r| selected(r.thread, catalog[r.site].stack)) {
             let total = self.sites.entry(row.site).or_default();
             grow(&mut total.calls, row.calls);
@@ -122,11 +119,7 @@ impl Totals {
             grow(self.cpu_by_activity_ns.entry(row.activity.clone()).or_default(), row.time_ns);
         }
         for collection in &tick.collections {
-            let is_selected = match collection.trigger {
-                Some(stack) => selected(collection.thread, stack),
-                None => selection.has_thread(collection.thread) && !selection.filters_stacks(),
-            };
-            if is_selected {
+            if selection.has_row(catalog, collection.thread, collection.trigger) {
                 self.add_collection(collection);
             }
         }

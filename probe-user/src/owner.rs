@@ -1,0 +1,136 @@
+//! Output files: they belong to the person who ran sudo, and replace nothing unasked.
+//!
+//! We run as root, often in a folder that others can write to. So a regular file is only ever
+//! made anew, never opened, and a symbolic link in its place is never followed.
+
+use std::{
+    fs::{self, File},
+    io::{self, ErrorKind},
+    os::unix::fs::{FileTypeExt, OpenOptionsExt, fchown},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+
+/// Creates an output file, replacing an existing one only with `force`.
+pub fn create(path: &Path, force: bool) -> Result<File> {
+    Draft::new(path, force)?.keep()
+}
+
+/// An output file on trial. Dropping it leaves everything as it was, even a file to be replaced.
+pub struct Draft {
+    file: File,
+    path: PathBuf,
+    /// What was created: `path` itself, a sibling that will replace it, or nothing for a stream.
+    created: Option<PathBuf>,
+}
+
+impl Draft {
+    pub fn new(path: &Path, force: bool) -> Result<Self> {
+        Self::open(path, force).with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    fn open(path: &Path, force: bool) -> Result<Self> {
+        if let Some(file) = open_stream(path)? {
+            return Ok(Self { file, path: path.into(), created: None });
+        }
+        let created = match fs::symlink_metadata(path) {
+            Err(_) => path.into(),
+            Ok(found) if found.is_dir() => bail!("it is a folder; name a file"),
+            Ok(_) if !force => {
+                bail!("it exists; choose another name, or add --force to replace it")
+            }
+            Ok(found) => {
+                ensure!(found.is_file() || found.is_symlink(), "it is not a regular file");
+                path.with_file_name(format!(".gcprobe-{:016x}", fastrand::u64(..)))
+            }
+        };
+        let file = File::create_new(&created)?;
+        let draft = Self { file, path: path.into(), created: Some(created) };
+        if let Some((uid, gid)) = sudo_caller() {
+            match fchown(&draft.file, Some(uid), gid) {
+                // FAT and root-squashed NFS have no owners to give.
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => {}
+                result => result?,
+            }
+        }
+        Ok(draft)
+    }
+
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// Puts the file in its place. It can still be written to.
+    pub fn keep(mut self) -> Result<File> {
+        let file = self.file.try_clone()?;
+        if let Some(created) = &self.created {
+            fs::rename(created, &self.path)
+                .with_context(|| format!("cannot replace {}", self.path.display()))?;
+        }
+        self.created = None;
+        Ok(file)
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        if let Some(created) = &self.created {
+            _ = fs::remove_file(created);
+        }
+    }
+}
+
+/// Opens a pipe, a device such as /dev/null, or a descriptor that the shell handed over.
+fn open_stream(path: &Path) -> io::Result<Option<File>> {
+    let is_stream = |kind: fs::FileType| kind.is_fifo() || kind.is_char_device();
+    if path.parent() == Some(Path::new("/dev/fd"))
+        || ["/dev/stdout", "/dev/stderr"].map(Path::new).contains(&path)
+    {
+        return File::options().append(true).open(path).map(Some);
+    }
+    if !fs::symlink_metadata(path).is_ok_and(|found| is_stream(found.file_type())) {
+        return Ok(None);
+    }
+    let flags = libc::O_NOFOLLOW | libc::O_NOCTTY;
+    let file = File::options().write(true).custom_flags(flags).open(path)?;
+    Ok(is_stream(file.metadata()?.file_type()).then_some(file))
+}
+
+fn sudo_caller() -> Option<(u32, Option<u32>)> {
+    let id = |variable| std::env::var(variable).ok()?.parse().ok();
+    let uid = id("SUDO_UID").filter(|_| nix::unistd::geteuid().is_root())?;
+    Some((uid, id("SUDO_GID")))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{io::Write, os::unix::fs::symlink};
+
+    use super::*;
+
+    #[test]
+    fn a_file_is_replaced_only_by_force_and_only_when_kept() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("out");
+        drop(Draft::new(&path, false).unwrap());
+        assert!(!path.exists());
+        fs::write(&path, "old").unwrap();
+        assert!(format!("{:#}", create(&path, false).unwrap_err()).contains("--force"));
+        drop(Draft::new(&path, true).unwrap());
+        assert_eq!(fs::read_to_string(&path).unwrap(), "old");
+        create(&path, true).unwrap().write_all(b"new").unwrap();
+        assert_eq!(fs::read_to_string(&path).unwrap(), "new");
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_link_is_never_written_through() {
+        let folder = tempfile::tempdir().unwrap();
+        let (link, behind) = (folder.path().join("out"), folder.path().join("behind"));
+        symlink(&behind, &link).unwrap();
+        assert!(create(&link, false).is_err());
+        create(&link, true).unwrap();
+        assert!(!behind.exists() && !link.is_symlink());
+    }
+}

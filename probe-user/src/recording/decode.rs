@@ -1,0 +1,272 @@
+//! From protobuf messages, which may hold anything, to the model.
+
+use std::{
+    iter::zip,
+    time::{Duration, UNIX_EPOCH},
+};
+
+use anyhow::{Context, Result, ensure};
+use prost::{Message, encoding};
+
+use super::wire::{self, ACCURACIES, ACTIVITIES, FRAME_KINDS};
+use crate::profile::*;
+
+/// A row of two bytes takes a hundred in memory, so a frame's size alone is no bound.
+const MAX_ROWS_IN_TICK: usize = 2_000_000;
+/// Names are kept to the end, however many frames bring them.
+const MAX_NAME_BYTES: usize = 1 << 30;
+
+pub fn header(bytes: &[u8]) -> Result<Header> {
+    let header = wire::Header::decode(bytes)?;
+    Ok(Header {
+        target: header.target,
+        host: header.host,
+        started: UNIX_EPOCH + Duration::from_nanos(header.started_unix_ns),
+        budget: header.budget,
+        leaks: header.leaks,
+        min_size: header.min_size,
+    })
+}
+
+#[derive(Default)]
+pub struct Decoder {
+    texts: Vec<Name>,
+    name_bytes: usize,
+}
+
+impl Decoder {
+    pub fn tick(&mut self, bytes: &[u8]) -> Result<Tick> {
+        check_rows(count_fields(bytes)?)?;
+        let tick = wire::Tick::decode(bytes)?;
+        self.name_bytes += name_bytes(&tick);
+        ensure!(self.name_bytes <= MAX_NAME_BYTES, "the names exceed the limit of 1 GiB");
+        self.texts.extend(tick.texts.iter().map(|text| Name::from(&**text)));
+        Ok(Tick {
+            start_ns: tick.start_ns,
+            length_ns: tick.length_ns,
+            new_names: self.names(&tick)?,
+            processes: each(&tick.processes, |process| self.process(process))?,
+            allocations: allocations(tick.allocations.unwrap_or_default(), tick.start_ns)?,
+            collections: each(&tick.collections, |row| self.collection(row, tick.start_ns))?,
+            lookups: each(&tick.lookups, lookups)?,
+            cpu: each(&tick.cpu, |row| self.cpu_time(row))?,
+            live: tick.live.iter().map(live).collect(),
+            gaps: each(&tick.gaps, gap)?,
+            lost_events: tick.lost_events,
+            overhead_ns: tick.overhead_ns,
+            notes: tick.notes,
+        })
+    }
+
+    fn text(&self, text: wire::Text) -> Result<Name> {
+        let name = text.checked_sub(1).and_then(|index| self.texts.get(index as usize));
+        name.cloned().context("it refers to a text that was never given")
+    }
+
+    fn optional(&self, text: wire::Text) -> Result<Option<Name>> {
+        (text != 0).then(|| self.text(text)).transpose()
+    }
+
+    fn names(&self, tick: &wire::Tick) -> Result<Catalog> {
+        let stack = |stack: &wire::Stack| Stack {
+            frames: stack.frames.iter().copied().map(FrameId).collect(),
+            truncated: stack.truncated,
+        };
+        Ok(Catalog {
+            runtimes: each(&tick.runtimes, |runtime| self.runtime(runtime))?,
+            probes: each(&tick.probes, |probe| {
+                Ok(Probe {
+                    runtime: RuntimeId(probe.runtime),
+                    function: self.text(probe.function)?,
+                })
+            })?,
+            frames: each(&tick.frames, |frame| self.frame(frame))?,
+            stacks: tick.stacks.iter().map(stack).collect(),
+            sites: each(&tick.sites, |site| self.site(site))?,
+            keys: each(&tick.keys, |key| {
+                Ok(Key { name: self.text(key.name)?, library: self.optional(key.library)? })
+            })?,
+        })
+    }
+
+    fn runtime(&self, runtime: &wire::Runtime) -> Result<Runtime> {
+        let advice = Advice {
+            thrash: self.text(runtime.thrash)?,
+            explicit_collections: self.text(runtime.explicit_collections)?,
+            allocation: self.text(runtime.allocation)?,
+            large_objects: self.text(runtime.large_objects)?,
+            leak: self.text(runtime.leak)?,
+        };
+        Ok(Runtime { name: self.text(runtime.name)?, advice })
+    }
+
+    fn frame(&self, frame: &wire::Frame) -> Result<Frame> {
+        Ok(Frame {
+            function: self.text(frame.function)?,
+            file: self.optional(frame.file)?,
+            line: frame.line,
+            module: self.optional(frame.module)?,
+            inlined: frame.inlined,
+            kind: coded(&FRAME_KINDS, frame.kind)?,
+        })
+    }
+
+    fn site(&self, site: &wire::Site) -> Result<Site> {
+        Ok(Site {
+            stack: StackId(site.stack),
+            probe: ProbeId(site.probe),
+            api: self.text(site.api)?,
+            type_name: self.optional(site.type_name)?,
+        })
+    }
+
+    fn process(&self, process: &wire::Process) -> Result<Process> {
+        Ok(Process {
+            pid: process.pid,
+            command: self.text(process.command)?,
+            uid: process.uid,
+            runtimes: process.runtimes.iter().copied().map(RuntimeId).collect(),
+            cpu_ns: process.cpu_ns,
+            rss_bytes: process.rss_bytes,
+            heap_bytes: process.heap_bytes,
+            new_threads: pairs(&process.new_tids, &process.new_thread_names)?
+                .map(|(tid, name)| Ok((tid, self.text(name)?)))
+                .collect::<Result<_>>()?,
+        })
+    }
+
+    fn collection(&self, row: &wire::Collection, tick_start_ns: u64) -> Result<Collection> {
+        Ok(Collection {
+            runtime: RuntimeId(row.runtime),
+            thread: Thread { pid: row.pid, tid: row.tid },
+            start_ns: tick_start_ns.wrapping_add_signed(row.start_offset_ns),
+            pause_ns: row.pause_ns,
+            count: row.count,
+            accuracy: coded(&ACCURACIES, row.accuracy)?,
+            kind: self.optional(row.kind)?,
+            cause: self.optional(row.cause)?,
+            explicit: row.explicit,
+            phases: pairs(&row.phase_names, &row.phase_durations_ns)?
+                .map(|(name, duration_ns)| Ok(Phase { name: self.text(name)?, duration_ns }))
+                .collect::<Result<_>>()?,
+            trigger: row.trigger.map(StackId),
+            allocated_since_last: row.allocated_since_last,
+            heap_bytes: row.heap_bytes,
+            used_bytes: row.used_bytes,
+        })
+    }
+
+    fn cpu_time(&self, row: &wire::CpuTime) -> Result<CpuTime> {
+        Ok(CpuTime {
+            stack: StackId(row.stack),
+            thread: Thread { pid: row.pid, tid: row.tid },
+            activity: match coded(&ACTIVITIES, row.activity)? {
+                Activity::Collector(_) => Activity::Collector(self.optional(row.phase)?),
+                other => other,
+            },
+            time_ns: row.time_ns,
+        })
+    }
+}
+
+fn allocations(columns: wire::Allocations, tick_start_ns: u64) -> Result<Vec<Allocations>> {
+    let rows = columns.sites.len();
+    check_rows(rows)?;
+    let lengths = [
+        columns.pids.len(),
+        columns.tids.len(),
+        columns.calls.len(),
+        columns.bytes.len(),
+        columns.rounded.len(),
+        columns.accuracies.len(),
+        columns.size_lengths.len(),
+        columns.has_example.len(),
+    ];
+    ensure!(lengths.iter().all(|&length| length == rows), UNEVEN);
+    let mut sizes = pairs(&columns.sizes, &columns.size_counts)?;
+    let mut examples = pairs(&columns.example_offsets_ns, &columns.example_bytes)?
+        .map(|(offset, bytes)| Call { at_ns: tick_start_ns.wrapping_add_signed(offset), bytes });
+    let row = |at: usize| {
+        let size_length = columns.size_lengths[at] as usize;
+        ensure!(size_length <= sizes.len(), UNEVEN);
+        Ok(Allocations {
+            site: SiteId(columns.sites[at]),
+            thread: Thread { pid: columns.pids[at], tid: columns.tids[at] },
+            calls: columns.calls[at],
+            bytes: columns.bytes[at],
+            rounded: columns.rounded[at],
+            accuracy: coded(&ACCURACIES, columns.accuracies[at])?,
+            sizes: sizes.by_ref().take(size_length).collect(),
+            example: columns.has_example[at]
+                .then(|| examples.next().context(UNEVEN))
+                .transpose()?,
+        })
+    };
+    (0..rows).map(row).collect()
+}
+
+fn lookups(row: &wire::Lookups) -> Result<Lookups> {
+    Ok(Lookups {
+        site: SiteId(row.site),
+        thread: Thread { pid: row.pid, tid: row.tid },
+        calls: row.calls,
+        total_ns: row.total_ns,
+        accuracy: coded(&ACCURACIES, row.accuracy)?,
+        latencies_ns: pairs(&row.latencies_ns, &row.latency_counts)?.collect(),
+        keys: pairs(&row.keys, &row.key_counts)?.map(|(key, count)| (KeyId(key), count)).collect(),
+        more_keys: row.more_keys,
+    })
+}
+
+fn live(&wire::Live { site, pid, bytes, blocks, peak_bytes, short_lived }: &wire::Live) -> Live {
+    Live { site: SiteId(site), pid, bytes, blocks, peak_bytes, short_lived }
+}
+
+fn gap(&wire::Gap { pid, probe, collections, accuracy }: &wire::Gap) -> Result<Gap> {
+    Ok(Gap { pid, probe: ProbeId(probe), collections, accuracy: coded(&ACCURACIES, accuracy)? })
+}
+
+const UNEVEN: &str = "its columns differ in length";
+
+fn pairs<A: Copy, B: Copy>(a: &[A], b: &[B]) -> Result<impl ExactSizeIterator<Item = (A, B)>> {
+    ensure!(a.len() == b.len(), UNEVEN);
+    Ok(zip(a.iter().copied(), b.iter().copied()))
+}
+
+fn each<T, U>(items: &[T], convert: impl FnMut(&T) -> Result<U>) -> Result<Vec<U>> {
+    items.iter().map(convert).collect()
+}
+
+fn coded<T: Clone>(codes: &[T], code: u32) -> Result<T> {
+    codes.get(code as usize).cloned().with_context(|| format!("it has the unknown code {code}"))
+}
+
+fn check_rows(rows: usize) -> Result<()> {
+    ensure!(rows <= MAX_ROWS_IN_TICK, "it has {rows} rows, past the limit of {MAX_ROWS_IN_TICK}");
+    Ok(())
+}
+
+fn count_fields(mut message: &[u8]) -> Result<usize> {
+    let mut count = 0;
+    while !message.is_empty() {
+        let (tag, wire_type) = encoding::decode_key(&mut message)?;
+        encoding::skip_field(wire_type, tag, &mut message, Default::default())?;
+        count += 1;
+    }
+    Ok(count)
+}
+
+/// Roughly what a tick's names take in memory.
+fn name_bytes(tick: &wire::Tick) -> usize {
+    const ENTRY_BYTES: usize = 64;
+    let texts = tick.texts.iter().chain(&tick.notes).map(|text| ENTRY_BYTES + text.len());
+    let stacks = tick.stacks.iter().map(|stack| ENTRY_BYTES + size_of_val(&*stack.frames));
+    let entries = [
+        tick.runtimes.len(),
+        tick.probes.len(),
+        tick.frames.len(),
+        tick.sites.len(),
+        tick.keys.len(),
+    ];
+    texts.chain(stacks).chain(entries.map(|count| count * ENTRY_BYTES)).sum()
+}

@@ -1,0 +1,218 @@
+//! From the model to protobuf messages.
+
+use std::{
+    mem::{discriminant, take},
+    time::UNIX_EPOCH,
+};
+
+use rustc_hash::FxHashMap;
+
+use super::wire::{self, ACCURACIES, ACTIVITIES, FRAME_KINDS};
+use crate::profile::*;
+
+pub fn header(header: &Header) -> wire::Header {
+    let since_epoch = header.started.duration_since(UNIX_EPOCH).unwrap_or_default();
+    wire::Header {
+        target: header.target.clone(),
+        host: header.host.clone(),
+        started_unix_ns: since_epoch.as_nanos() as u64,
+        budget: header.budget,
+        leaks: header.leaks,
+        min_size: header.min_size,
+    }
+}
+
+/// Sends each text once, in the first tick that uses it.
+#[derive(Default)]
+pub struct Encoder {
+    sent: FxHashMap<Name, wire::Text>,
+    unsent: Vec<String>,
+}
+
+impl Encoder {
+    pub fn tick(&mut self, tick: &Tick) -> wire::Tick {
+        let names = &tick.new_names;
+        wire::Tick {
+            start_ns: tick.start_ns,
+            length_ns: tick.length_ns,
+            runtimes: each(&names.runtimes, |runtime| self.runtime(runtime)),
+            probes: each(&names.probes, |probe| wire::Probe {
+                runtime: probe.runtime.0,
+                function: self.text(&probe.function),
+            }),
+            frames: each(&names.frames, |frame| self.frame(frame)),
+            stacks: each(&names.stacks, |stack| wire::Stack {
+                frames: each(&stack.frames, |frame| frame.0),
+                truncated: stack.truncated,
+            }),
+            sites: each(&names.sites, |site| wire::Site {
+                stack: site.stack.0,
+                probe: site.probe.0,
+                api: self.text(&site.api),
+                type_name: self.optional(&site.type_name),
+            }),
+            keys: each(&names.keys, |key| wire::Key {
+                name: self.text(&key.name),
+                library: self.optional(&key.library),
+            }),
+            processes: each(&tick.processes, |process| self.process(process)),
+            allocations: Some(allocations(&tick.allocations, tick.start_ns)),
+            collections: each(&tick.collections, |row| self.collection(row, tick.start_ns)),
+            lookups: each(&tick.lookups, lookups),
+            cpu: each(&tick.cpu, |row| self.cpu_time(row)),
+            live: each(&tick.live, |row| wire::Live {
+                site: row.site.0,
+                pid: row.pid,
+                bytes: row.bytes,
+                blocks: row.blocks,
+                peak_bytes: row.peak_bytes,
+                short_lived: row.short_lived,
+            }),
+            gaps: each(&tick.gaps, |gap| wire::Gap {
+                pid: gap.pid,
+                probe: gap.probe.0,
+                collections: gap.collections,
+                accuracy: code(&ACCURACIES, &gap.accuracy),
+            }),
+            lost_events: tick.lost_events,
+            overhead_ns: tick.overhead_ns,
+            notes: tick.notes.clone(),
+            // Last, because the fields above add to it.
+            texts: take(&mut self.unsent),
+        }
+    }
+
+    fn text(&mut self, name: &Name) -> wire::Text {
+        let next = self.sent.len() as wire::Text + 1;
+        *self.sent.entry(name.clone()).or_insert_with(|| {
+            self.unsent.push(name.to_string());
+            next
+        })
+    }
+
+    fn optional(&mut self, name: &Option<Name>) -> wire::Text {
+        name.as_ref().map_or(0, |name| self.text(name))
+    }
+
+    fn runtime(&mut self, Runtime { name, advice }: &Runtime) -> wire::Runtime {
+        wire::Runtime {
+            name: self.text(name),
+            thrash: self.text(&advice.thrash),
+            explicit_collections: self.text(&advice.explicit_collections),
+            allocation: self.text(&advice.allocation),
+            large_objects: self.text(&advice.large_objects),
+            leak: self.text(&advice.leak),
+        }
+    }
+
+    fn frame(&mut self, frame: &Frame) -> wire::Frame {
+        wire::Frame {
+            function: self.text(&frame.function),
+            file: self.optional(&frame.file),
+            line: frame.line,
+            module: self.optional(&frame.module),
+            inlined: frame.inlined,
+            kind: code(&FRAME_KINDS, &frame.kind),
+        }
+    }
+
+    fn process(&mut self, process: &Process) -> wire::Process {
+        wire::Process {
+            pid: process.pid,
+            command: self.text(&process.command),
+            uid: process.uid,
+            runtimes: each(&process.runtimes, |runtime| runtime.0),
+            cpu_ns: process.cpu_ns,
+            rss_bytes: process.rss_bytes,
+            heap_bytes: process.heap_bytes,
+            new_tids: each(&process.new_threads, |&(tid, _)| tid),
+            new_thread_names: each(&process.new_threads, |(_, name)| self.text(name)),
+        }
+    }
+
+    fn collection(&mut self, row: &Collection, tick_start_ns: u64) -> wire::Collection {
+        wire::Collection {
+            runtime: row.runtime.0,
+            pid: row.thread.pid,
+            tid: row.thread.tid,
+            start_offset_ns: offset(row.start_ns, tick_start_ns),
+            pause_ns: row.pause_ns,
+            count: row.count,
+            accuracy: code(&ACCURACIES, &row.accuracy),
+            kind: self.optional(&row.kind),
+            cause: self.optional(&row.cause),
+            explicit: row.explicit,
+            phase_names: each(&row.phases, |phase| self.text(&phase.name)),
+            phase_durations_ns: each(&row.phases, |phase| phase.duration_ns),
+            trigger: row.trigger.map(|stack| stack.0),
+            allocated_since_last: row.allocated_since_last,
+            heap_bytes: row.heap_bytes,
+            used_bytes: row.used_bytes,
+        }
+    }
+
+    fn cpu_time(&mut self, row: &CpuTime) -> wire::CpuTime {
+        wire::CpuTime {
+            stack: row.stack.0,
+            pid: row.thread.pid,
+            tid: row.thread.tid,
+            activity: code(&ACTIVITIES, &row.activity),
+            phase: match &row.activity {
+                Activity::Collector(phase) => self.optional(phase),
+                _ => 0,
+            },
+            time_ns: row.time_ns,
+        }
+    }
+}
+
+fn allocations(rows: &[Allocations], tick_start_ns: u64) -> wire::Allocations {
+    let sizes = || rows.iter().flat_map(|row| row.sizes.pairs());
+    let examples = || rows.iter().filter_map(|row| row.example);
+    wire::Allocations {
+        sites: each(rows, |row| row.site.0),
+        pids: each(rows, |row| row.thread.pid),
+        tids: each(rows, |row| row.thread.tid),
+        calls: each(rows, |row| row.calls),
+        bytes: each(rows, |row| row.bytes),
+        rounded: each(rows, |row| row.rounded),
+        accuracies: each(rows, |row| code(&ACCURACIES, &row.accuracy)),
+        size_lengths: each(rows, |row| row.sizes.pairs().len() as u32),
+        sizes: sizes().map(|&(size, _)| size).collect(),
+        size_counts: sizes().map(|&(_, count)| count).collect(),
+        has_example: each(rows, |row| row.example.is_some()),
+        example_offsets_ns: examples().map(|call| offset(call.at_ns, tick_start_ns)).collect(),
+        example_bytes: examples().map(|call| call.bytes).collect(),
+    }
+}
+
+fn lookups(row: &Lookups) -> wire::Lookups {
+    let (latencies_ns, latency_counts) = row.latencies_ns.pairs().iter().copied().unzip();
+    let (keys, key_counts) = row.keys.iter().map(|&(key, count)| (key.0, count)).unzip();
+    wire::Lookups {
+        site: row.site.0,
+        pid: row.thread.pid,
+        tid: row.thread.tid,
+        calls: row.calls,
+        total_ns: row.total_ns,
+        accuracy: code(&ACCURACIES, &row.accuracy),
+        latencies_ns,
+        latency_counts,
+        keys,
+        key_counts,
+        more_keys: row.more_keys,
+    }
+}
+
+fn each<T, U>(items: &[T], convert: impl FnMut(&T) -> U) -> Vec<U> {
+    items.iter().map(convert).collect()
+}
+
+fn code<T>(codes: &[T], value: &T) -> u32 {
+    let index = codes.iter().position(|known| discriminant(known) == discriminant(value));
+    index.expect("every variant has a code") as u32
+}
+
+fn offset(at_ns: u64, tick_start_ns: u64) -> i64 {
+    at_ns.wrapping_sub(tick_start_ns).cast_signed()
+}

@@ -1,0 +1,156 @@
+//! Totals and findings as documents: one file a format.
+
+mod csv;
+mod flame;
+mod folded;
+mod json;
+mod pprof;
+mod run;
+mod table;
+mod text;
+mod timeline;
+mod words;
+
+use std::{cmp::Reverse, io::Write, path::Path};
+
+use anyhow::Result;
+
+pub use self::{
+    run::Run,
+    timeline::Timeline,
+    words::{counts, verdict},
+};
+use crate::{
+    diagnose::Finding,
+    profile::{
+        Catalog, Direction, Figures, Group, GroupBy, Header, LookupTotal, Metric, SiteId,
+        SiteTotal, Totals,
+    },
+    source::Sources,
+};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    /// Findings, the top sites with their stacks, collections and lookups
+    #[default]
+    Text,
+    /// Every figure, for programs
+    Json,
+    /// One table, for spreadsheets
+    Csv,
+    /// Folded stacks, for flame graph tools
+    Folded,
+    /// For `go tool pprof` and continuous profilers
+    Pprof,
+    /// A flame graph
+    Svg,
+    /// One page that works offline
+    Html,
+}
+
+impl Format {
+    /// The format that a file's extension stands for.
+    pub fn of_path(path: &Path) -> Option<Self> {
+        let name = path.file_name()?.to_string_lossy().to_lowercase();
+        let extensions = [
+            (Self::Text, &[".txt", ".text", ".log"][..]),
+            (Self::Json, &[".json"]),
+            (Self::Csv, &[".csv"]),
+            (Self::Folded, &[".folded", ".collapsed"]),
+            (Self::Pprof, &[".pprof", ".pprof.gz", ".pb.gz", ".prof"]),
+            (Self::Svg, &[".svg"]),
+            (Self::Html, &[".html", ".htm"]),
+        ];
+        let found = extensions.iter().find(|(_, ends)| ends.iter().any(|end| name.ends_with(end)));
+        found.map(|&(format, _)| format)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// What ranks the rows and gives a flame graph its widths.
+    pub metric: Metric,
+    pub group_by: GroupBy,
+    /// The most rows in a list. `None` is a screenful in text and a page, and all elsewhere.
+    pub top: Option<usize>,
+    /// Text has a call tree in place of the sites.
+    pub tree: Option<Direction>,
+    /// A page has source text only with this.
+    pub sources: Option<Sources>,
+}
+
+#[derive(Clone)]
+pub struct Report<'a> {
+    pub header: &'a Header,
+    pub catalog: &'a Catalog,
+    pub totals: &'a Totals,
+    pub findings: &'a [Finding],
+    /// For a page's charts.
+    pub timeline: Option<&'a Timeline>,
+    /// Why the ticks ended early.
+    pub damage: Option<&'a str>,
+    pub options: Options,
+}
+
+impl<'a> Report<'a> {
+    pub fn new(
+        header: &'a Header,
+        catalog: &'a Catalog,
+        totals: &'a Totals,
+        findings: &'a [Finding],
+    ) -> Self {
+        let options = Options::default();
+        Self { header, catalog, totals, findings, timeline: None, damage: None, options }
+    }
+
+    /// Writes in small pieces, so `out` should be buffered.
+    pub fn write(&self, format: Format, out: &mut dyn Write) -> Result<()> {
+        match format {
+            Format::Text => text::write(self, out),
+            Format::Json => json::write(self, out),
+            Format::Csv => csv::write(self, out),
+            Format::Folded => folded::write(self, out),
+            Format::Pprof => pprof::write(self, out),
+            Format::Svg => flame::write(self, out),
+            Format::Html => anyhow::bail!("the page is not built yet"),
+        }
+    }
+
+    /// The first rows of a ranking: as many as were asked for, or else `usual`.
+    fn top<'r, T>(&self, ranking: &'r [T], usual: usize) -> &'r [T] {
+        &ranking[..self.options.top.unwrap_or(usual).min(ranking.len())]
+    }
+
+    /// Heaviest first by the metric where sites have it, and else by bytes.
+    fn sites(&self) -> Vec<(SiteId, &'a SiteTotal)> {
+        let mut sites: Vec<_> = self.totals.sites.iter().map(|(&id, total)| (id, total)).collect();
+        sites.sort_by_cached_key(|&(site, total)| {
+            let weight = match self.options.metric {
+                Metric::Calls => total.calls,
+                Metric::Live => total.live_bytes,
+                Metric::Pause => self.totals.triggered_by(self.catalog, site).pause_ns,
+                Metric::Bytes | Metric::Lookup | Metric::Cpu => total.bytes,
+            };
+            (Reverse((weight, total.bytes)), site)
+        });
+        sites
+    }
+
+    /// Longest total time first.
+    fn lookups(&self) -> Vec<(SiteId, &'a LookupTotal)> {
+        let mut rows: Vec<_> = self.totals.lookups.iter().map(|(&id, total)| (id, total)).collect();
+        rows.sort_unstable_by_key(|&(site, total)| (Reverse(total.total_ns), site));
+        rows
+    }
+
+    fn groups(&self) -> Vec<Group> {
+        self.totals.grouped(self.catalog, self.options.group_by, self.options.metric)
+    }
+
+    /// Everything that has a stack.
+    fn sum(&self) -> Figures {
+        let mut sum = Figures::default();
+        self.totals.entries(self.catalog).iter().for_each(|entry| sum.add(&entry.figures));
+        sum
+    }
+}
