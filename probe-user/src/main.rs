@@ -1,5 +1,7 @@
 //! gcprobe: a GC and allocation tracer for live Linux services.
 
+#[cfg(feature = "bench")]
+mod bench;
 mod cli;
 mod diagnose;
 mod feed;

@@ -123,6 +123,16 @@ pub fn check_metric(run: &Run, metric: Metric) -> Result<()> {
     Ok(())
 }
 
+/// What is missing from a recording could have failed the check.
+pub fn check_can_pass(run: &Run) -> Result<()> {
+    ensure!(run.damage.is_none(), "an incomplete recording cannot pass a check; record again");
+    ensure!(
+        !run.totals.processes.is_empty(),
+        "a recording of no process cannot pass a check; record while the target runs"
+    );
+    Ok(())
+}
+
 pub fn folder(typed: &str) -> Result<PathBuf, &'static str> {
     Some(PathBuf::from(typed)).filter(|path| path.is_dir()).ok_or("there is no such folder")
 }

@@ -1,6 +1,8 @@
 //! The command line: one file a command.
 
+mod annotate;
 mod capture;
+mod diff;
 mod files;
 mod record;
 mod report;
@@ -23,6 +25,11 @@ pub struct Cli {
 enum Command {
     Record(record::Args),
     Report(report::Args),
+    Annotate(annotate::Args),
+    Diff(diff::Args),
+    #[cfg(feature = "bench")]
+    #[command(subcommand, hide = true)]
+    Bench(crate::bench::Benchmark),
 }
 
 impl Cli {
@@ -30,6 +37,10 @@ impl Cli {
         match self.command {
             Command::Record(args) => args.run(),
             Command::Report(args) => args.run(),
+            Command::Annotate(args) => args.run(),
+            Command::Diff(args) => args.run(),
+            #[cfg(feature = "bench")]
+            Command::Bench(benchmark) => benchmark.run(),
         }
     }
 }

@@ -81,10 +81,9 @@ impl Args {
             say(&format!("found {}: {}", found.kind.label(), found.summary()));
             return Ok(CHECK_FAILED.into());
         }
-        ensure!(
-            self.fail_on.is_empty() || (run.damage.is_none() && !run.totals.processes.is_empty()),
-            "--fail-on cannot pass a recording that is incomplete or has no process; record again"
-        );
+        if !self.fail_on.is_empty() {
+            files::check_can_pass(&run)?;
+        }
         Ok(ExitCode::SUCCESS)
     }
 

@@ -5,6 +5,8 @@
 mod decode;
 mod encode;
 mod frame;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 use std::{

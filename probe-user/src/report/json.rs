@@ -23,7 +23,7 @@ struct Document<'a> {
     schema: u32,
     #[serde(flatten)]
     summary: Value,
-    findings: Vec<Value>,
+
     sites: Rows<'a, (SiteId, &'a SiteTotal)>,
     lookups: Rows<'a, (SiteId, &'a LookupTotal)>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -47,7 +47,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> Result<()> {
     let document = Document {
         schema: SCHEMA,
         summary: summary(report),
-        findings: report.findings.iter().map(|row| finding(report.catalog, row)).collect(),
+
         sites: Rows(report, report.sites(), |report, &(id, total)| site(report, id, total)),
         lookups: Rows(report, report.lookups(), |report, &(id, total)| lookup(report, id, total)),
         groups: has_groups.then(|| Rows(report, report.groups(), group)),
@@ -64,7 +64,7 @@ fn seconds(ns: u64) -> f64 {
     ns as f64 / 1e9
 }
 
-fn summary(report: &Report) -> Value {
+pub fn summary(report: &Report) -> Value {
     let Report { header, catalog, totals, .. } = report;
     let processes = totals.processes.values().map(|process| {
         let runtimes = process.runtimes.iter().map(|&runtime| &catalog[runtime].name);
@@ -101,6 +101,7 @@ fn summary(report: &Report) -> Value {
         "overhead_share": totals.overhead_share(),
         "damage": report.damage,
         "notes": totals.notes,
+        "findings": Vec::from_iter(report.findings.iter().map(|row| finding(catalog, row))),
         "totals": figures(report, &report.sum()),
         "processes": Vec::from_iter(processes),
         "gc": collector(&totals.gc()),
@@ -135,7 +136,7 @@ fn with_stack(mut row: Value, catalog: &Catalog, stack: Option<StackId>) -> Valu
     row
 }
 
-pub fn finding(catalog: &Catalog, finding: &Finding) -> Value {
+fn finding(catalog: &Catalog, finding: &Finding) -> Value {
     let row = json!({
         "kind": finding.kind,
         "title": finding.title,

@@ -1,8 +1,11 @@
 //! Totals and findings as documents: one file a format.
 
+pub mod annotate;
 mod csv;
+pub mod diff;
 mod flame;
 mod folded;
+mod html;
 mod json;
 mod pprof;
 mod run;
@@ -23,8 +26,8 @@ pub use self::{
 use crate::{
     diagnose::Finding,
     profile::{
-        Catalog, Direction, Figures, Group, GroupBy, Header, LookupTotal, Metric, SiteId,
-        SiteTotal, Totals,
+        Catalog, CollectorTotal, Direction, Figures, Group, GroupBy, Header, LookupTotal, Metric,
+        RuntimeId, SiteId, SiteTotal, Totals,
     },
     source::Sources,
 };
@@ -112,7 +115,7 @@ impl<'a> Report<'a> {
             Format::Folded => folded::write(self, out),
             Format::Pprof => pprof::write(self, out),
             Format::Svg => flame::write(self, out),
-            Format::Html => anyhow::bail!("the page is not built yet"),
+            Format::Html => html::write(self, out),
         }
     }
 
@@ -140,6 +143,15 @@ impl<'a> Report<'a> {
     fn lookups(&self) -> Vec<(SiteId, &'a LookupTotal)> {
         let mut rows: Vec<_> = self.totals.lookups.iter().map(|(&id, total)| (id, total)).collect();
         rows.sort_unstable_by_key(|&(site, total)| (Reverse(total.total_ns), site));
+        rows
+    }
+
+    /// Longest total pause first, each with its pid.
+    fn collectors(&self) -> Vec<(u32, RuntimeId, &'a CollectorTotal)> {
+        let collectors = self.totals.collectors.iter();
+        let mut rows: Vec<_> =
+            collectors.map(|(&(pid, runtime), total)| (pid, runtime, total)).collect();
+        rows.sort_by_key(|(.., total)| Reverse(total.pause_ns));
         rows
     }
 

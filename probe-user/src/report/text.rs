@@ -223,15 +223,15 @@ impl Text<'_> {
 
     fn collections(&mut self) -> io::Result<()> {
         let report @ Report { catalog, totals, .. } = self.report;
-        let mut collectors: Vec<_> = totals.collectors.iter().collect();
+        let collectors = report.collectors();
         if collectors.is_empty() {
             return self.heading("Collections: none");
         }
-        collectors.sort_by_key(|(_, total)| std::cmp::Reverse(total.pause_ns));
+
         self.heading("Collections")?;
         let mut table =
             Table::new(["count", "paused", "of time", "p50", "p99", "max", "collector"]);
-        for &(&(pid, runtime), total) in report.top(&collectors, USUAL_ROWS) {
+        for &(pid, runtime, total) in report.top(&collectors, USUAL_ROWS) {
             let mark = |figure| marked(total.accuracy, figure);
             table.row([
                 mark(show::whole(total.collections)),
@@ -242,15 +242,7 @@ impl Text<'_> {
                 show::duration(total.longest_pause_ns),
                 format!("{} in pid {pid}", catalog[runtime].name),
             ]);
-            for (phase, &ns) in &total.phases_ns {
-                table.detail(format!("  {phase}: {}", mark(show::duration(ns))));
-            }
-            if total.explicit > 0 {
-                table.detail(format!(
-                    "  {} asked for by the program",
-                    mark(show::whole(total.explicit))
-                ));
-            }
+            words::collector_lines(total).for_each(|line| table.detail(format!("  {line}")));
         }
         self.table(&table, collectors.len())
     }

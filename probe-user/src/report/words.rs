@@ -6,8 +6,8 @@ use super::{Report, Run};
 use crate::{
     diagnose::Finding,
     profile::{
-        Accuracy, Activity, Catalog, Figures, GroupBy, Key, LookupTotal, Metric, SiteId, StackId,
-        Totals,
+        Accuracy, Activity, Catalog, CollectorTotal, Figures, GroupBy, Key, LookupTotal, Metric,
+        SiteId, StackId, Totals,
     },
     show,
 };
@@ -129,6 +129,15 @@ pub fn stack_lines(catalog: &Catalog, stack: StackId) -> impl Iterator<Item = St
 pub fn call(catalog: &Catalog, site: SiteId) -> String {
     let site = &catalog[site];
     site.type_name.as_ref().map_or(site.api.to_string(), |name| format!("{} {name}", site.api))
+}
+
+/// Its phases, and its explicit collections.
+pub fn collector_lines(total: &CollectorTotal) -> impl Iterator<Item = String> {
+    let mark = |figure| marked(total.accuracy, figure);
+    let explicit = (total.explicit > 0)
+        .then(|| format!("{} asked for by the program", mark(show::whole(total.explicit))));
+    let phases = total.phases_ns.iter();
+    phases.map(move |(phase, &ns)| format!("{phase}: {}", mark(show::duration(ns)))).chain(explicit)
 }
 
 pub fn distinct_keys(total: &LookupTotal, accuracy: Accuracy) -> String {

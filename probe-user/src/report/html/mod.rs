@@ -1,0 +1,151 @@
+//! One page that works offline: this folder's template, style and script around the figures.
+
+mod charts;
+mod flame;
+mod grids;
+
+use std::{fmt, io::Write};
+
+use anyhow::Result;
+use askama::{
+    Template,
+    filters::{Escaper, Html},
+};
+
+use self::{
+    charts::{Chart, Histogram},
+    grids::Grid,
+};
+use super::{
+    Report,
+    annotate::{self, Line, Listing},
+    words::{self, marked},
+};
+use crate::{profile::Metric, show};
+
+const USUAL_FUNCTIONS: usize = 8;
+/// The figures beside a line of source.
+const LINE_METRICS: [(&str, Metric); 6] = [
+    ("bytes", Metric::Bytes),
+    ("calls", Metric::Calls),
+    ("live", Metric::Live),
+    ("pause", Metric::Pause),
+    ("lookup", Metric::Lookup),
+    ("CPU", Metric::Cpu),
+];
+
+/// Every value in the template passes through this; see `askama.toml`.
+#[derive(Clone, Copy)]
+struct PlainText;
+
+impl Escaper for PlainText {
+    fn write_escaped_str<W: fmt::Write>(&self, out: W, text: &str) -> fmt::Result {
+        Html.write_escaped_str(out, &show::text(text))
+    }
+}
+
+#[derive(Template)]
+#[template(path = "page.html")]
+struct Page<'a> {
+    report: &'a Report<'a>,
+    tiles: Vec<Tile>,
+    charts: Vec<Chart>,
+    /// JSON that is safe inside a script element.
+    flames: Option<String>,
+    grids: Vec<Grid>,
+    histograms: Vec<Histogram>,
+    listings: Vec<Listing>,
+}
+
+struct Tile {
+    label: &'static str,
+    figure: String,
+    remark: String,
+}
+
+pub fn write(report: &Report, out: &mut dyn Write) -> Result<()> {
+    let functions = annotate::heaviest(report);
+    let functions = report.top(&functions, usize::MAX);
+    let mut listings =
+        annotate::listings(report, &functions[..functions.len().min(USUAL_FUNCTIONS)]);
+    listings.retain(|listing| listing.file.is_some());
+    let page = Page {
+        report,
+        tiles: tiles(report),
+        charts: charts::timelines(report),
+        flames: flame::data(report),
+        grids: grids::all(report),
+        histograms: charts::histograms(report),
+        listings,
+    };
+    Ok(out.write_all(page.render()?.as_bytes())?)
+}
+
+fn tiles(report: &Report) -> Vec<Tile> {
+    let (totals, sum, gc) = (report.totals, report.sum(), report.totals.gc());
+    let allocated = |figure| marked(sum.accuracy(Metric::Bytes), figure);
+    let mut tiles = vec![
+        Tile {
+            label: "Allocation",
+            figure: allocated(show::bytes(totals.per_second(sum.bytes)) + "/s"),
+            remark: format!(
+                "{} in {} calls",
+                allocated(show::bytes(sum.bytes as f64)),
+                allocated(show::count(sum.calls as f64))
+            ),
+        },
+        Tile {
+            label: "Time collecting",
+            figure: marked(gc.accuracy, words::share(gc.pause_ns, totals.duration_ns)),
+            remark: format!(
+                "{}, p99 {}",
+                marked(gc.accuracy, words::counted(gc.collections, "collection", "collections")),
+                show::duration(gc.pause_at_ns(0.99))
+            ),
+        },
+        Tile {
+            label: "Time in lookups",
+            figure: marked(
+                sum.accuracy(Metric::Lookup),
+                words::share(sum.lookup_ns, totals.duration_ns),
+            ),
+            remark: marked(
+                sum.accuracy(Metric::Lookup),
+                words::counted(sum.lookups, "call", "calls"),
+            ),
+        },
+        Tile {
+            label: "Cost of tracing",
+            figure: format!("~{}", show::percent(totals.overhead_share())),
+            remark: words::counted(totals.lost_events, "event lost", "events lost"),
+        },
+    ];
+    if report.header.leaks {
+        let remark = allocated(words::counted(sum.live_blocks, "block", "blocks"));
+        let figure = allocated(show::bytes(sum.live_bytes as f64));
+        tiles.insert(1, Tile { label: "Not yet freed", figure, remark });
+    }
+    tiles
+}
+
+impl Page<'_> {
+    const STYLE: &'static str = include_str!("page.css");
+    const SCRIPT: &'static str = include_str!("page.js");
+
+    /// Those that any listed function has, so that the listings line up.
+    fn line_metrics(&self) -> Vec<(&'static str, Metric)> {
+        let is_used = |metric| self.listings.iter().any(|each| each.function.total.get(metric) > 0);
+        LINE_METRICS.into_iter().filter(|&(_, metric)| is_used(metric)).collect()
+    }
+
+    fn line_cells(&self, line: &Line) -> Vec<String> {
+        self.line_metrics().iter().map(|&(_, metric)| words::figure(&line.total, metric)).collect()
+    }
+
+    /// A line's share of its function.
+    fn heat(&self, listing: &Listing, line: &Line) -> String {
+        let metric = self.report.options.metric;
+        let whole = listing.function.total.get(metric).max(1);
+        format!("{:.2}", line.total.get(metric) as f64 / whole as f64)
+    }
+}
