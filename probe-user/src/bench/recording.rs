@@ -121,7 +121,9 @@ fn tick(rng: &mut Rng, second: u64) -> Tick {
     let allocations = (0..SITES).filter_map(|site| {
         (rng.u32(..=site) < ALWAYS_ACTIVE).then(|| allocations(rng, site, thread(site), start_ns))
     });
-    let allocations = allocations.collect();
+    let mut allocations: Vec<_> = allocations.collect();
+    // A capture's rows come in no order.
+    rng.shuffle(&mut allocations);
     let collections = (0..10).map(|nth| {
         let (pause_ns, site) = (rng.u64(1_000_000..4_000_000), zipf_site(rng));
         Collection {

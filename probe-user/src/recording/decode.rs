@@ -176,7 +176,7 @@ fn allocations(columns: wire::Allocations, tick_start_ns: u64) -> Result<Vec<All
         columns.pids.len(),
         columns.tids.len(),
         columns.calls.len(),
-        columns.bytes.len(),
+        columns.extra_bytes.len(),
         columns.rounded.len(),
         columns.accuracies.len(),
         columns.size_lengths.len(),
@@ -189,17 +189,19 @@ fn allocations(columns: wire::Allocations, tick_start_ns: u64) -> Result<Vec<All
     let row = |at: usize| {
         let size_length = columns.size_lengths[at] as usize;
         ensure!(size_length <= sizes.len(), UNEVEN);
+        let calls = columns.calls[at];
+        let example =
+            columns.has_example[at].then(|| examples.next().context(UNEVEN)).transpose()?;
+        let sizes = sizes.by_ref().take(size_length);
         Ok(Allocations {
             site: SiteId(columns.sites[at]),
             thread: Thread { pid: columns.pids[at], tid: columns.tids[at] },
-            calls: columns.calls[at],
-            bytes: columns.bytes[at],
+            calls,
+            bytes: wire::usual_bytes(calls, example).wrapping_add_signed(columns.extra_bytes[at]),
             rounded: columns.rounded[at],
             accuracy: coded(&ACCURACIES, columns.accuracies[at])?,
-            sizes: sizes.by_ref().take(size_length).collect(),
-            example: columns.has_example[at]
-                .then(|| examples.next().context(UNEVEN))
-                .transpose()?,
+            sizes: sizes.map(|(size, count)| (size, wire::swap_usual(count, calls))).collect(),
+            example,
         })
     };
     (0..rows).map(row).collect()

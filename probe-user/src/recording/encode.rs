@@ -167,19 +167,22 @@ impl Encoder {
 }
 
 fn allocations(rows: &[Allocations], tick_start_ns: u64) -> wire::Allocations {
-    let sizes = || rows.iter().flat_map(|row| row.sizes.pairs());
+    let sizes = rows.iter().flat_map(|row| {
+        row.sizes.pairs().iter().map(|&(size, count)| (size, wire::swap_usual(count, row.calls)))
+    });
+    let (sizes, size_counts) = sizes.unzip();
     let examples = || rows.iter().filter_map(|row| row.example);
     wire::Allocations {
         sites: each(rows, |row| row.site.0),
         pids: each(rows, |row| row.thread.pid),
         tids: each(rows, |row| row.thread.tid),
         calls: each(rows, |row| row.calls),
-        bytes: each(rows, |row| row.bytes),
+        extra_bytes: each(rows, |row| offset(row.bytes, wire::usual_bytes(row.calls, row.example))),
         rounded: each(rows, |row| row.rounded),
         accuracies: each(rows, |row| code(&ACCURACIES, &row.accuracy)),
         size_lengths: each(rows, |row| row.sizes.pairs().len() as u32),
-        sizes: sizes().map(|&(size, _)| size).collect(),
-        size_counts: sizes().map(|&(_, count)| count).collect(),
+        sizes,
+        size_counts,
         has_example: each(rows, |row| row.example.is_some()),
         example_offsets_ns: examples().map(|call| offset(call.at_ns, tick_start_ns)).collect(),
         example_bytes: examples().map(|call| call.bytes).collect(),
@@ -213,6 +216,6 @@ fn code<T>(codes: &[T], value: &T) -> u32 {
     index.expect("every variant has a code") as u32
 }
 
-fn offset(at_ns: u64, tick_start_ns: u64) -> i64 {
-    at_ns.wrapping_sub(tick_start_ns).cast_signed()
+fn offset(value: u64, base: u64) -> i64 {
+    value.wrapping_sub(base).cast_signed()
 }

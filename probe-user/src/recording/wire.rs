@@ -2,7 +2,7 @@
 
 use prost::Message;
 
-use crate::profile::{Accuracy, Activity, FrameKind};
+use crate::profile::{Accuracy, Activity, Call, FrameKind};
 
 /// A place in the `texts` of all ticks so far, counted from 1. 0 is no text.
 pub type Text = u32;
@@ -18,6 +18,20 @@ pub const FRAME_KINDS: [FrameKind; 5] = [
     FrameKind::Collector,
     FrameKind::Loader,
 ];
+
+/// Turns a count into its `size_counts` form, and back.
+pub fn swap_usual(count: u64, calls: u64) -> u64 {
+    match count {
+        0 => calls,
+        _ if count == calls => 0,
+        _ => count,
+    }
+}
+
+/// What `extra_bytes` is added to.
+pub fn usual_bytes(calls: u64, example: Option<Call>) -> u64 {
+    example.map_or(0, |call| calls.wrapping_mul(call.bytes))
+}
 
 #[derive(Message)]
 pub struct Header {
@@ -178,8 +192,9 @@ pub struct Allocations {
     pub tids: Vec<u32>,
     #[prost(uint64, repeated, tag = "4")]
     pub calls: Vec<u64>,
-    #[prost(uint64, repeated, tag = "5")]
-    pub bytes: Vec<u64>,
+    /// `bytes` less `calls` times the example's size, which is 0 at a site of one size.
+    #[prost(sint64, repeated, tag = "5")]
+    pub extra_bytes: Vec<i64>,
     #[prost(bool, repeated, tag = "6")]
     pub rounded: Vec<bool>,
     #[prost(uint32, repeated, tag = "7")]
@@ -188,6 +203,7 @@ pub struct Allocations {
     pub size_lengths: Vec<u32>,
     #[prost(uint64, repeated, tag = "9")]
     pub sizes: Vec<u64>,
+    /// 0 stands for the row's `calls`, and `calls` for 0.
     #[prost(uint64, repeated, tag = "10")]
     pub size_counts: Vec<u64>,
     #[prost(bool, repeated, tag = "11")]

@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, io::Write};
 
 use anyhow::{Result, ensure};
-use inferno::flamegraph;
+use inferno::flamegraph::{
+    self,
+    color::{BackgroundColor, BasicPalette, Palette},
+};
 
 use super::{Report, folded, words};
 use crate::show;
@@ -40,6 +43,8 @@ pub fn options(title: &str, remarks: &[String], unit: String) -> flamegraph::Opt
     options.subtitle = Some(fitted(&remarks.join("; "), 160));
     options.count_name = unit;
     options.deterministic = true;
+    options.colors = Palette::Basic(BasicPalette::Orange);
+    options.bgcolors = Some(BackgroundColor::Grey);
     options.min_width = 0.05;
     options.text_truncate_direction = flamegraph::TextTruncateDirection::Right;
     options

@@ -10,6 +10,8 @@ mod json;
 mod pprof;
 mod run;
 mod table;
+#[cfg(test)]
+mod tests;
 mod text;
 mod timeline;
 mod words;

@@ -57,6 +57,8 @@ fn chart(
     let (start_ns, end_ns) = (points.first()?.start_ns, end_of(points.last()?));
     let peak =
         points.iter().map(|point| value(point)).reduce(f64::max).filter(|&peak| peak > 0.0)?;
+    let is_share = matches!(metric, Some(Metric::Pause | Metric::Lookup));
+    let ceiling = if is_share { peak.max(1.0) } else { peak };
     let accuracy = metric.map(|metric| report.totals.metric_accuracy(report.catalog, metric));
     let figure = |value| words::marked(accuracy.unwrap_or_default(), text(value));
     let x = |ns: u64| {
@@ -65,9 +67,9 @@ fn chart(
         share.min(1.0) * 100.0
     };
     let span = |from, to, text| Span { x: x(from), width: (x(to) - x(from)).max(0.0), text };
-    let outline = points
-        .iter()
-        .map(|point| format!("V{:.1}H{:.2}", 100.0 - 94.0 * value(point) / peak, x(end_of(point))));
+    let outline = points.iter().map(|point| {
+        format!("V{:.1}H{:.2}", 100.0 - 94.0 * value(point) / ceiling, x(end_of(point)))
+    });
     let steps = points.iter().map(|point| {
         let text = format!("{} at {}", figure(value(point)), clock(point.start_ns));
         span(point.start_ns, end_of(point), text)
@@ -115,21 +117,23 @@ impl Histogram {
         Self::new("Lookup latencies", latencies_ns, accuracy, show::duration)
     }
 
-    /// A bar for each power of two that has any values.
+    /// A bar for each power of two that has any values, or for each quarter of one in a narrow range.
     fn new(
         title: &str,
         values: &Distribution,
         accuracy: Accuracy,
         text: fn(u64) -> String,
     ) -> Self {
+        let is_narrow = values.pairs().first().is_some_and(|&(least, _)| least >= values.max() / 8);
+        let width =
+            |value: u64| 1u64 << value.max(1).ilog2().saturating_sub(if is_narrow { 2 } else { 0 });
         let mut counts: BTreeMap<u64, f64> = BTreeMap::new();
         for &(value, count) in values.pairs() {
-            *counts.entry(value.checked_ilog2().map_or(0, |log| 1 << log)).or_default() +=
-                count as f64;
+            *counts.entry(value - value % width(value)).or_default() += count as f64;
         }
         let most = counts.values().copied().fold(1.0, f64::max);
         let bars = counts.into_iter().map(|(floor, count)| Bar {
-            range: format!("{} – {}", text(floor), text(floor.saturating_mul(2).max(1))),
+            range: format!("{} – {}", text(floor), text(floor.saturating_add(width(floor)))),
             count: show::count(count),
             percent: (count / most * 100.0).ceil() as u32,
         });
