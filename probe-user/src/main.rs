@@ -11,6 +11,7 @@ mod recording;
 mod report;
 mod show;
 mod source;
+mod tui;
 
 use std::process::ExitCode;
 

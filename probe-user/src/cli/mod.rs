@@ -6,7 +6,9 @@ mod diff;
 mod files;
 mod record;
 mod report;
+mod top;
 mod units;
+mod view;
 
 use std::process::ExitCode;
 
@@ -23,7 +25,9 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Top(top::Args),
     Record(record::Args),
+    View(view::Args),
     Report(report::Args),
     Annotate(annotate::Args),
     Diff(diff::Args),
@@ -35,7 +39,9 @@ enum Command {
 impl Cli {
     pub fn run(self) -> Result<ExitCode> {
         match self.command {
+            Command::Top(args) => args.run(),
             Command::Record(args) => args.run(),
+            Command::View(args) => args.run(),
             Command::Report(args) => args.run(),
             Command::Annotate(args) => args.run(),
             Command::Diff(args) => args.run(),

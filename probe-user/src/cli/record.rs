@@ -134,13 +134,17 @@ fn status_line(is_wanted: bool) -> Result<ProgressBar> {
 
 /// Leaves out those that we inherited as ignored, as under nohup: a launched command must
 /// inherit that too.
-fn heeded_signals() -> Result<Vec<i32>> {
+pub fn heeded_signals() -> Result<Vec<i32>> {
     let ignored = procfs::process::Process::myself()?.status()?.sigign;
     let signals = [SIGINT, SIGTERM, SIGHUP, SIGTSTP, SIGXFSZ].into_iter();
     Ok(signals.filter(|signal| ignored & (1 << (signal - 1)) == 0).collect())
 }
 
-fn obey(mut signals: Signals, control: Arc<dyn Control>, is_over: Arc<AtomicBool>) -> Result<()> {
+pub fn obey(
+    mut signals: Signals,
+    control: Arc<dyn Control>,
+    is_over: Arc<AtomicBool>,
+) -> Result<()> {
     // A script's background job starts with SIGINT ignored, and is still ended by `kill -INT`.
     signals.add_signal(SIGINT)?;
     thread::spawn(move || {

@@ -245,6 +245,11 @@ impl Totals {
 }
 
 impl CollectorTotal {
+    /// Counts pauses of one length towards the percentiles, and towards nothing else.
+    pub fn record_pauses(&mut self, pause_ns: u64, count: u64) {
+        distribution::record(&mut self.pauses_ns, pause_ns, count);
+    }
+
     /// `quantile` is from 0 to 1.
     pub fn pause_at_ns(&self, quantile: f64) -> u64 {
         self.pauses_ns.value_at_quantile(quantile).min(self.longest_pause_ns)

@@ -1,0 +1,127 @@
+//! `gcprobe top`
+
+use std::{
+    io::{self, IsTerminal},
+    os::fd::AsFd,
+    path::PathBuf,
+    process::ExitCode,
+    sync::{Arc, mpsc},
+    thread::{self, JoinHandle},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use signal_hook::iterator::Signals;
+
+use super::{
+    capture::{CaptureArgs, Front},
+    files, record,
+};
+use crate::{
+    feed::Feed,
+    owner::Draft,
+    recording::Writer,
+    tui::{self, CommandLog, Events, Origin},
+};
+
+const TICK_LENGTH: Duration = Duration::from_millis(500);
+
+/// Watch a live service: what is wrong, who does it, and what to try
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  sudo gcprobe top                       choose from the running processes
+  sudo gcprobe top /usr/bin/the-service
+  sudo gcprobe top --pid 4100 -o storm.gcprobe
+  sudo gcprobe top --leaks -- ./benchmark --quick
+
+When stdout is no terminal, a summary is printed every two seconds.")]
+pub struct Args {
+    /// Also write a recording
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Replace FILE if it exists
+    #[arg(long, requires = "output")]
+    force: bool,
+    /// Look for source files under this folder first
+    #[arg(long, value_name = "FOLDER", value_parser = files::folder)]
+    source_root: Option<PathBuf>,
+    #[command(flatten)]
+    capture: CaptureArgs,
+}
+
+impl Args {
+    pub fn run(self) -> Result<ExitCode> {
+        if io::stdout().is_terminal() { self.on_a_terminal() } else { self.as_text() }
+    }
+
+    fn on_a_terminal(self) -> Result<ExitCode> {
+        let events = Events::listen()?;
+        let command_log = self.capture.launches().then(CommandLog::new).transpose()?;
+        let writer = command_log.as_ref().map(CommandLog::writer).transpose()?;
+        self.watch(Front { tick_length: TICK_LENGTH, command_log: writer }, |feed, origin| {
+            tui::run(feed, Origin { command_log, ..origin }, &events)
+        })
+    }
+
+    /// A launched command's output goes to stderr, and leaves stdout to the summaries.
+    fn as_text(self) -> Result<ExitCode> {
+        ensure!(
+            self.capture.has_target(),
+            "name a target: a path, --pid N or -- COMMAND; choosing one needs a terminal"
+        );
+        let signals = Signals::new(record::heeded_signals()?)?;
+        let command_log = Some(io::stderr().as_fd().try_clone_to_owned()?.into());
+        self.watch(Front { tick_length: TICK_LENGTH, command_log }, |feed, origin| {
+            let control = feed.control.clone().context("a live capture has a control")?;
+            record::obey(signals, control, Arc::default())?;
+            tui::plain::run(feed, origin)
+        })
+    }
+
+    fn watch(
+        self,
+        front: Front,
+        show: impl FnOnce(Feed, Origin) -> Result<()>,
+    ) -> Result<ExitCode> {
+        let output = self.output.as_deref();
+        ensure!(
+            !output.is_some_and(files::is_standard_stream),
+            "`top` uses stdout itself; name a file"
+        );
+        let draft = output.map(|path| Draft::new(path, self.force)).transpose()?;
+        let (mut feed, ending) = self.capture.start(front)?;
+        let recorder = draft.map(|draft| record_on_the_way(&mut feed, draft));
+        let (header, source_root) = (feed.header.clone(), self.source_root);
+        let shown = show(feed, Origin { header, is_live: true, source_root, command_log: None });
+        let code = shown.and(ending.wait())?;
+        if let Some((recorder, path)) = recorder.zip(output) {
+            let recorded = recorder.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            recorded.with_context(|| format!("the recording in {} ends early", path.display()))?;
+            files::say(&format!("recorded to {}", path.display()));
+        }
+        Ok(code)
+    }
+}
+
+/// Writes each tick before the feed passes it on. If writing fails, a note says so and the
+/// ticks keep coming.
+fn record_on_the_way(feed: &mut Feed, draft: Draft) -> JoinHandle<Result<()>> {
+    let (onward, recorded) = mpsc::channel();
+    let (ticks, header) = (std::mem::replace(&mut feed.ticks, recorded), feed.header.clone());
+    thread::spawn(move || {
+        let mut writer = draft.keep().and_then(|file| Ok(Writer::new(file, &header)?));
+        let mut has_told = false;
+        for mut item in ticks {
+            if let Ok(tick) = &mut item {
+                writer = writer.and_then(|mut writer| Ok(writer.write(tick).map(|()| writer)?));
+                if let Some(error) = writer.as_ref().err().filter(|_| !has_told) {
+                    tick.notes.push(format!("the recording has stopped: {error:#}"));
+                    has_told = true;
+                }
+            }
+            _ = onward.send(item);
+        }
+        writer?.finish()?;
+        Ok(())
+    })
+}

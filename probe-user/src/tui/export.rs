@@ -1,0 +1,124 @@
+//! Writes the figures on the screen to a file: the same time, threads, filter and metric.
+
+use std::{
+    io::{BufWriter, Write},
+    path::Path,
+    sync::Arc,
+    time::SystemTime,
+};
+
+use anyhow::{Context, Result};
+
+use super::{
+    keys::Action,
+    model::{Shared, Snapshot, Status},
+    panels::{code::Place, findings},
+    query::{Query, View},
+    widgets::text,
+};
+use crate::{
+    owner::Draft,
+    profile::{GroupBy, Metric},
+    report::{Format, Options, Report, Timeline},
+};
+
+/// Each with its key and its extension.
+pub const FORMATS: [(&str, Format, &str); 7] = [
+    ("t", Format::Text, "txt"),
+    ("j", Format::Json, "json"),
+    ("c", Format::Csv, "csv"),
+    ("h", Format::Html, "html"),
+    ("s", Format::Svg, "svg"),
+    ("f", Format::Folded, "folded"),
+    ("p", Format::Pprof, "pprof"),
+];
+
+pub struct Export {
+    pub format: Format,
+    pub snapshot: Arc<Snapshot>,
+}
+
+pub fn usual_format(view: View) -> Format {
+    match view {
+        View::Overview => Format::Html,
+        View::Flame => Format::Svg,
+        _ => Format::Text,
+    }
+}
+
+pub fn extension(format: Format) -> &'static str {
+    FORMATS.iter().find(|known| known.1 == format).map_or("", |known| known.2)
+}
+
+pub fn format_for(action: Action, view: View) -> Option<Format> {
+    match action {
+        Action::Enter | Action::Letter('e') => Some(usual_format(view)),
+        Action::Letter(key) => FORMATS.iter().find(|f| f.0.starts_with(key)).map(|f| f.1),
+        _ => None,
+    }
+}
+
+/// Makes a new file in the current folder, and returns its name.
+pub fn write(shared: &Shared, export: &Export) -> Result<String> {
+    let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+    let stem = format!("gcprobe-{}", time.replace(['-', ':'], ""));
+    let ending = extension(export.format);
+    let mut name = format!("{stem}.{ending}");
+    for copy in 2.. {
+        if !Path::new(&name).exists() {
+            break;
+        }
+        name = format!("{stem}-{copy}.{ending}");
+    }
+    let draft = Draft::new(Path::new(&name), false)?;
+    let mut out = BufWriter::new(draft.file());
+    let written = document(shared, export, &mut out).and_then(|()| Ok(out.flush()?));
+    written.with_context(|| format!("cannot write {name}"))?;
+    drop(out);
+    draft.keep()?;
+    Ok(name)
+}
+
+pub fn document(shared: &Shared, export: &Export, out: &mut dyn Write) -> Result<()> {
+    let Snapshot { query, status, history, figures, .. } = &*export.snapshot;
+    let (catalog, scope) = (shared.catalog(), &query.scope);
+    let mut totals = figures.totals.clone();
+    let (from, to) = (text::clock(figures.range_ns.start), text::clock(figures.range_ns.end));
+    let limits = [
+        Some(format!("this covers {from} to {to} of the capture")),
+        scope.pid.map(|pid| format!("pid {pid} only")),
+        scope.tid.map(|tid| format!("thread {tid} only")),
+        figures.is_filtered().then(|| format!("only stacks that match “{}”", scope.filter)),
+    ];
+    totals.notes = vec![limits.into_iter().flatten().collect::<Vec<_>>().join(", ")];
+    totals.notes.extend(history.notes.iter().map(|(_, note)| note.clone()));
+    let mut found = findings::in_order(history, scope);
+    found.retain(|finding| findings::is_current(finding, scope.window));
+    let mut timeline = Timeline::default();
+    for period in history.periods.within(&figures.range_ns) {
+        timeline.add(&catalog, &period.as_tick(), &scope.who());
+    }
+    let report = Report {
+        timeline: Some(&timeline),
+        damage: if let Status::Failed(error) = status { Some(error) } else { None },
+        options: options(query, export.format),
+        ..Report::new(&shared.origin.header, &catalog, &totals, &found)
+    };
+    report.write(export.format, out)
+}
+
+fn options(query: &Query, format: Format) -> Options {
+    let (metric, group_by) = match (query.view, &query.place) {
+        (View::Sites, _) => query.site_order.for_report(),
+        (View::Tree | View::Flame, _) => (query.metric, GroupBy::Stack),
+        (View::Collections, _) => (Metric::Pause, GroupBy::Stack),
+        (View::Lookups, _) => (Metric::Lookup, GroupBy::Stack),
+        (View::Code, Place::Modules) => (query.metric, GroupBy::Module),
+        (View::Code, Place::Module(_)) => (query.metric, GroupBy::Function),
+        (View::Code, Place::Function(_)) => (query.metric, GroupBy::Line),
+        (View::Overview | View::Log | View::Threads, _) => Default::default(),
+    };
+    let tree = (query.view == View::Tree && format == Format::Text).then_some(query.direction);
+    let top = (format == Format::Text && tree.is_none()).then_some(100);
+    Options { metric, group_by, top, tree, sources: None }
+}

@@ -1,0 +1,145 @@
+//! The first screen: the findings, and as much of their evidence as fits.
+
+use ratatui::{
+    buffer::Buffer,
+    layout::{Constraint, Layout, Rect},
+    text::Line,
+};
+
+use super::{Hint, Panel, Scene, Sheet, activity, findings, lookups, sites, source, timeline};
+use crate::{
+    diagnose::{Finding, Kind},
+    profile::{Catalog, SiteId, StackId},
+    tui::{
+        figures::Figures,
+        history::History,
+        keys::Action,
+        listing::{Library, Listing},
+        query::{Query, Scope, Window},
+        theme,
+        widgets::{self, stack::StackBox, table::Cursor, text},
+    },
+};
+
+pub struct Digest {
+    findings: Vec<Finding>,
+    sites: Vec<sites::Row>,
+    /// Only during a lookup storm, when they take the place of the sites.
+    lookups: Vec<SiteId>,
+    /// The stack of the leading finding, or else of the largest site, with its source.
+    suspect: Option<(StackId, Listing)>,
+}
+
+impl Digest {
+    pub fn new(
+        catalog: &Catalog,
+        history: &History,
+        figures: &Figures,
+        scope: &Scope,
+        library: &mut Library,
+    ) -> Self {
+        let (findings, totals) = (findings::in_order(history, scope), &figures.totals);
+        let lead = findings.first().filter(|lead| findings::is_current(lead, scope.window));
+        let sites = sites::rows(catalog, totals, sites::Order::default());
+        let is_about_lookups = lead.is_some_and(|lead| lead.kind == Kind::LookupStorm);
+        let lookups = if is_about_lookups { lookups::rows(totals) } else { Vec::new() };
+        let largest = sites.first().map(|row| catalog[row.largest()].stack);
+        let suspect = (lead.and_then(|lead| lead.stack).or(largest))
+            .map(|stack| (stack, library.listing(catalog.culprit(stack), totals)));
+        Self { findings, sites, lookups, suspect }
+    }
+}
+
+#[derive(Default)]
+pub struct Overview {
+    cursor: Cursor,
+    stack: StackBox,
+}
+
+impl Panel for Overview {
+    fn draw(&mut self, buffer: &mut Buffer, area: Rect, scene: &Scene) {
+        let Sheet::Overview(digest) = scene.sheet else { return };
+        let found = &digest.findings;
+        self.cursor.follow(found.len(), |row| found[row].id);
+        let (width, room) = (area.width.saturating_sub(4), (area.height / 3).clamp(8, 16));
+        let verdict = findings::lines(scene, found, self.cursor.row, width, room.into());
+        let note = scene.history.notes.back();
+        let cpu_height = match area.height {
+            _ if scene.figures.totals.cpu_by_activity_ns.is_empty() => 0,
+            ..32 => 1,
+            _ => 4,
+        };
+        let above = [verdict.len() as u16 + 2, note.is_some().into(), cpu_height];
+        let rest = area.height.saturating_sub(above.iter().sum());
+        let charts = if rest < 11 { rest } else { (rest * 11 / 20).min(26) };
+        let heights = [above[0], above[1], charts, cpu_height, rest - charts];
+        let [top, note_row, middle, cpu, bottom] = widgets::stacked(area, heights);
+
+        let remark = match found.len() {
+            0 | 1 => String::new(),
+            count => format!("{} of {count}  ↑↓", self.cursor.row + 1),
+        };
+        let inside = widgets::titled(buffer, top, "Findings", &remark);
+        widgets::lines(buffer, inside, verdict);
+        let note = note.map(|(_, note)| note_line(note, scene.history.note_count, area.width));
+        widgets::lines(buffer, note_row, note);
+        timeline::draw(buffer, middle, scene, found);
+        activity::draw(buffer, cpu, scene);
+        self.draw_evidence(buffer, bottom, scene, digest);
+    }
+
+    fn act(&mut self, action: Action, scene: &Scene, query: &mut Query) -> bool {
+        let Sheet::Overview(Digest { findings, suspect, .. }) = scene.sheet else { return false };
+        self.cursor.follow(findings.len(), |row| findings[row].id);
+        if action != Action::Enter {
+            let moved = self.cursor.step(action, findings.len(), |row| findings[row].id);
+            return moved || self.stack.step(action);
+        }
+        let finding = findings.get(self.cursor.row);
+        if let Some(past) = finding.filter(|found| !findings::is_current(found, query.scope.window))
+        {
+            query.scope.window = Window::Storm(past.id);
+        } else if let Some(stack) = finding.and_then(|f| f.stack).or(suspect.as_ref().map(|s| s.0))
+        {
+            query.open_source(scene.catalog.culprit(stack));
+        }
+        true
+    }
+
+    fn keys(&self) -> &'static [Hint] {
+        &[("Enter", "show me")]
+    }
+}
+
+impl Overview {
+    fn draw_evidence(&mut self, buffer: &mut Buffer, area: Rect, scene: &Scene, digest: &Digest) {
+        let suspect = digest.suspect.as_ref().filter(|_| area.width >= 110 && area.height >= 7);
+        let side = if suspect.is_some() { area.width * 2 / 5 } else { 0 };
+        let [list, side] = Layout::horizontal([Constraint::Fill(1), side.into()]).areas(area);
+        if digest.lookups.is_empty() {
+            let inside = widgets::titled(buffer, list, "Top allocation sites", "2 shows all");
+            sites::draw_table(buffer, inside, scene, &digest.sites, None);
+        } else {
+            let inside = widgets::titled(buffer, list, "Top lookups", "6 shows all");
+            lookups::draw_table(buffer, inside, scene, &digest.lookups, None);
+        }
+        let Some((stack, listing)) = suspect else { return };
+        let depth = scene.catalog[*stack].frames.len().min(100) as u16 + 2;
+        let stack_height = match listing {
+            Ok(_) if side.height < 12 => 0,
+            Ok(_) => depth.min(side.height / 2),
+            Err(_) => side.height,
+        };
+        let [code, frames] = widgets::stacked(side, [side.height - stack_height, stack_height]);
+        if let Ok(lines) = listing {
+            source::draw_excerpt(buffer, code, scene.catalog.culprit(*stack), lines);
+        }
+        self.stack.draw(buffer, frames, scene.catalog, *stack, "Stack");
+    }
+}
+
+fn note_line(note: &str, count: usize, width: u16) -> Line<'static> {
+    let note = text::styled(format!("  Note: {note}"), theme::WARNING);
+    let more = format!(" 8 shows {}  ", text::counted(count, "note"));
+    text::spread(note.into(), text::faint(more).into(), width)
+}

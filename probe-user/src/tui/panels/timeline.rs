@@ -1,0 +1,174 @@
+//! Charts over one time axis, with storms marked.
+
+use std::ops::Range;
+
+use ratatui::{buffer::Buffer, layout::Rect, style::Color, text::Line};
+
+use super::Scene;
+use crate::{
+    diagnose::{Finding, Kind},
+    profile::{Accuracy, Metric},
+    show,
+    tui::{
+        history::Series,
+        theme,
+        widgets::{self, chart, text},
+    },
+};
+
+const LABEL_WIDTH: u16 = 23;
+const PEAK_WIDTH: u16 = 18;
+/// A share below this is not drawn at full height, however small its peak.
+const LEAST_TOP_SHARE: f64 = 0.25;
+
+struct Strip {
+    series: Series,
+    label: &'static str,
+    colour: Color,
+    /// The findings during which it turns red.
+    storm: Option<Kind>,
+}
+
+const fn strip(series: Series, label: &'static str, colour: Color, storm: Option<Kind>) -> Strip {
+    Strip { series, label, colour, storm }
+}
+
+/// The more telling first: they get the spare rows, and the last are dropped on a low screen.
+const STRIPS: [Strip; 6] = [
+    strip(Series::BytesPerSecond, "Allocation", theme::BLUE, Some(Kind::AllocationStorm)),
+    strip(Series::PauseShare, "Collecting", theme::AMBER, Some(Kind::GcThrash)),
+    strip(Series::LookupShare, "Lookups", theme::PURPLE, Some(Kind::LookupStorm)),
+    strip(Series::HeapBytes, "Heap", theme::GREEN, Some(Kind::Leak)),
+    strip(Series::RssBytes, "RSS", theme::TEAL, Some(Kind::Leak)),
+    strip(Series::CpuShare, "CPU", theme::GREY, None),
+];
+
+pub fn draw(buffer: &mut Buffer, area: Rect, scene: &Scene, findings: &[Finding]) {
+    let inside = widgets::titled(buffer, area, "Timeline", "");
+    let peak_width = if inside.width >= 100 { PEAK_WIDTH } else { 0 };
+    let width = inside.width.saturating_sub(LABEL_WIDTH + peak_width);
+    if width == 0 || inside.is_empty() {
+        return;
+    }
+    let plot = Rect { x: inside.x + LABEL_WIDTH, width, ..inside };
+    let (scope, timeline) = (&scene.query.scope, &scene.history.timeline);
+    let (range_ns, who) = (scope.window.chart_range_ns(scene.history), scope.who());
+    let values = |strip: &Strip| {
+        timeline.resample(&range_ns, width.into(), |point| point.value(strip.series, &who))
+    };
+    let strips: Vec<_> = (STRIPS.iter().map(|strip| (strip, values(strip))))
+        .filter(|(strip, values)| is_worth_a_row(scene, strip.series, chart::peak(values)))
+        .take(inside.height.into())
+        .collect();
+    let storms: Vec<_> = findings.iter().map(|f| (f, columns_of(f, &range_ns, width))).collect();
+    let is_sampled = timeline.within(&range_ns).iter().any(|point| point.is_sampled);
+    let (count, mut y) = (strips.len() as u16, inside.y);
+    for (index, (strip, values)) in (0..).zip(&strips) {
+        let height = inside.height / count + u16::from(index < inside.height % count);
+        let is_stormy = |column: usize| {
+            (storms.iter())
+                .any(|(f, at)| Some(f.kind) == strip.storm && at.contains(&(column as u16)))
+        };
+        let peak = chart::peak(values);
+        let colour = |column| if is_stormy(column) { theme::RED } else { strip.colour };
+        // The room above the peak keeps neighbouring strips apart.
+        let top = top_of(strip.series, peak) / (1.0 - 0.25 / f64::from(height).sqrt());
+        chart::area(buffer, Rect { y, height, ..plot }, values, top, colour);
+        let row = Rect { y: y + height - 1, height: 1, ..inside };
+        let name = text::styled(strip.label, theme::STRONG.fg(strip.colour)).into();
+        let label =
+            text::spread(name, text::strong(now(scene, strip.series)).into(), LABEL_WIDTH - 1);
+        widgets::lines(buffer, row, [label]);
+        let peak = format!(" peak {}", figure(strip.series, is_sampled, peak));
+        let beside = Rect { x: plot.right(), width: peak_width, ..row };
+        widgets::lines(buffer, beside, [text::faint(peak).into()]);
+        y += height;
+    }
+    mark_storms(buffer, Rect { y: area.y, height: 1, ..plot }, &storms);
+    mark_times(buffer, Rect { y: area.bottom() - 1, height: 1, ..plot }, &range_ns);
+}
+
+fn is_worth_a_row(scene: &Scene, series: Series, peak: f64) -> bool {
+    match series {
+        Series::PauseShare => peak > 0.0 || !scene.figures.totals.collectors.is_empty(),
+        Series::LookupShare => peak >= 0.005,
+        Series::HeapBytes => peak > 0.0,
+        _ => true,
+    }
+}
+
+fn top_of(series: Series, peak: f64) -> f64 {
+    match series {
+        Series::PauseShare | Series::LookupShare => peak.max(LEAST_TOP_SHARE),
+        Series::CpuShare => peak.max(1.0),
+        _ => peak,
+    }
+}
+
+/// Sizes and CPU time are the kernel's or the runtime's own account, and never sampled.
+fn figure(series: Series, is_sampled: bool, value: f64) -> String {
+    let accuracy = if is_sampled { Accuracy::Estimate } else { Accuracy::Exact };
+    match series {
+        Series::BytesPerSecond => text::marked(accuracy, show::bytes(value) + "/s"),
+        Series::PauseShare | Series::LookupShare => text::share(accuracy, value),
+        Series::CpuShare => show::percent(value),
+        Series::HeapBytes | Series::RssBytes => show::bytes(value),
+    }
+}
+
+/// Rates are averages over the window, and sizes are as they were at its end.
+fn now(scene: &Scene, series: Series) -> String {
+    let (figures, totals) = (scene.figures, &scene.figures.totals);
+    let rate = |metric| scene.per_second(figures.whole(metric));
+    let (accuracy, value) = match series {
+        Series::BytesPerSecond => (figures.accuracy(Metric::Bytes), rate(Metric::Bytes)),
+        Series::PauseShare => (figures.gc.accuracy, figures.pause_share),
+        Series::LookupShare => (figures.accuracy(Metric::Lookup), rate(Metric::Lookup) / 1e9),
+        Series::CpuShare => {
+            let by_process = totals.processes.values().map(|p| scene.per_second(p.cpu_ns) / 1e9);
+            (Accuracy::Exact, by_process.fold(0.0, |sum, share| sum + share))
+        }
+        Series::HeapBytes | Series::RssBytes => {
+            let points = scene.history.timeline.within(&figures.range_ns).iter().rev();
+            let mut sizes = points.map(|point| point.value(series, &scene.query.scope.who()));
+            (Accuracy::Exact, sizes.find(|&size| size > 0.0).unwrap_or(0.0))
+        }
+    };
+    text::marked(accuracy, figure(series, false, value))
+}
+
+fn column_at(ns: u64, range_ns: &Range<u64>, width: u16) -> f64 {
+    let since_ns = ns.clamp(range_ns.start, range_ns.end) - range_ns.start;
+    text::ratio(since_ns, range_ns.end - range_ns.start) * f64::from(width)
+}
+
+fn columns_of(finding: &Finding, range_ns: &Range<u64>, width: u16) -> Range<u16> {
+    let end = column_at(finding.ended_ns.unwrap_or(u64::MAX), range_ns, width);
+    column_at(finding.began_ns, range_ns, width) as u16..end.ceil() as u16
+}
+
+/// The worst is drawn last, over the others.
+fn mark_storms(buffer: &mut Buffer, border: Rect, storms: &[(&Finding, Range<u16>)]) {
+    for (finding, columns) in storms.iter().rev() {
+        let (length, title) = (columns.len(), format!(" {} ", finding.title));
+        let title = if title.len() + 2 <= length { &title } else { "" };
+        let band = text::styled(format!("{title:━^length$}"), theme::STRONG.fg(theme::RED));
+        let place = Rect { x: border.x + columns.start, width: length as u16, ..border };
+        widgets::lines(buffer, place.intersection(border), [band.into()]);
+    }
+}
+
+/// Round times, each after a mark at its column.
+fn mark_times(buffer: &mut Buffer, border: Rect, range_ns: &Range<u64>) {
+    const STEPS_S: [u64; 14] = [1, 2, 5, 10, 15, 30, 60, 120, 300, 900, 1800, 3600, 21_600, 86_400];
+    let least_ns = (range_ns.end - range_ns.start) / u64::from(border.width / 12).max(1);
+    let mut steps_ns = STEPS_S.iter().map(|seconds| seconds * 1_000_000_000);
+    let step_ns = steps_ns.find(|&step_ns| step_ns >= least_ns).unwrap_or(least_ns);
+    for step in range_ns.start.div_ceil(step_ns)..=range_ns.end / step_ns {
+        let label = Line::from(text::faint(format!("┴ {} ", text::clock(step * step_ns))));
+        let x = border.x + column_at(step * step_ns, range_ns, border.width) as u16;
+        if usize::from(x) + label.width() <= border.right().into() {
+            buffer.set_line(x, border.y, &label, border.width);
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! What the user has asked to see.
+
+use std::ops::Range;
+
+use super::{
+    history::{History, Rung},
+    panels::{code::Place, sites::Order},
+};
+use crate::{
+    diagnose::Finding,
+    profile::{Direction, Frame, Metric, Selection},
+};
+
+const SECOND_NS: u64 = 1_000_000_000;
+/// Five seconds, less enough that a tick which ran a little short doesn't bring in one more.
+const RECENT_NS: u64 = 5 * SECOND_NS - SECOND_NS / 5;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum View {
+    #[default]
+    Overview,
+    Sites,
+    Tree,
+    Flame,
+    Collections,
+    Lookups,
+    Code,
+    Log,
+    /// Not a tab: it chooses a process or a thread for the others.
+    Threads,
+}
+
+impl View {
+    pub const TABS: [Self; 8] = {
+        use View::*;
+        [Overview, Sites, Tree, Flame, Collections, Lookups, Code, Log]
+    };
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Window {
+    #[default]
+    Recent,
+    WholeRun,
+    /// For as long as the finding with this id lasted.
+    Storm(u64),
+    /// From this time on.
+    Since(u64),
+}
+
+impl Window {
+    pub fn storm(self, history: &History) -> Option<&Finding> {
+        history.findings.iter().find(|finding| self == Self::Storm(finding.id))
+    }
+
+    /// The storm before or after this one. There is none after the latest.
+    pub fn step(self, history: &History, is_backward: bool) -> Option<Self> {
+        let mut storms: Vec<_> = history.findings.iter().map(|f| (f.began_ns, f.id)).collect();
+        storms.sort_unstable();
+        let at = storms.iter().position(|&(_, id)| self == Self::Storm(id)).unwrap_or(storms.len());
+        let next = if is_backward { at.saturating_sub(1) } else { at + 1 };
+        storms.get(next).map(|&(_, id)| Self::Storm(id))
+    }
+
+    /// The time whose figures are summed, widened to the periods that the history has.
+    pub fn range_ns(self, history: &History) -> Range<u64> {
+        let wanted = match (self, self.storm(history)) {
+            (_, Some(storm)) => storm.began_ns..storm.ended_ns.unwrap_or(u64::MAX),
+            (Self::Recent, _) => history.now_ns.saturating_sub(RECENT_NS)..u64::MAX,
+            (Self::Since(start_ns), _) => start_ns..u64::MAX,
+            _ => 0..u64::MAX,
+        };
+        let periods = history.periods.within(&wanted);
+        let start = periods.first().map_or(0, |period| period.range_ns().start);
+        start..periods.last().map_or(0, |period| period.range_ns().end).max(start)
+    }
+
+    /// The time that charts show: the window, with what led up to it.
+    pub fn chart_range_ns(self, history: &History) -> Range<u64> {
+        let summed = self.range_ns(history);
+        let margin_ns = match self {
+            Self::Storm(_) => ((summed.end - summed.start) / 2).max(5 * SECOND_NS),
+            _ => 55 * SECOND_NS,
+        };
+        let start = summed.start.saturating_sub(margin_ns);
+        start..summed.end.saturating_add(margin_ns).min(history.now_ns).max(start)
+    }
+}
+
+/// Which figures count, in every view.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Scope {
+    pub window: Window,
+    pub pid: Option<u32>,
+    pub tid: Option<u32>,
+    /// Part of any name on a stack, in any case.
+    pub filter: String,
+    pub is_frozen: bool,
+}
+
+impl Scope {
+    pub fn who(&self) -> Selection {
+        Selection { pid: self.pid, tid: self.tid, ..Selection::default() }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Query {
+    pub scope: Scope,
+    pub view: View,
+    /// Where Esc returns to, after a jump.
+    pub way_back: Option<View>,
+    pub metric: Metric,
+    pub direction: Direction,
+    pub site_order: Order,
+    pub longest_pauses_first: bool,
+    pub place: Place,
+}
+
+impl Query {
+    pub fn switch_to(&mut self, view: View) {
+        (self.view, self.way_back) = (view, None);
+    }
+
+    pub fn jump_to(&mut self, view: View) {
+        (self.view, self.way_back) = (view, Some(self.view));
+    }
+
+    pub fn go_back(&mut self) {
+        self.view = self.way_back.take().unwrap_or(self.view);
+    }
+
+    pub fn open_source(&mut self, frame: &Frame) {
+        self.place = Place::Function(frame.clone());
+        self.jump_to(View::Code);
+    }
+}

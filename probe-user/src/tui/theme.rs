@@ -1,0 +1,76 @@
+//! Colours. Text keeps the terminal's own, and the accents are mid-tones that read on light and
+//! on dark backgrounds alike.
+
+use ratatui::{
+    buffer::Buffer,
+    style::{Color, Modifier, Style},
+};
+
+use crate::profile::FrameKind;
+
+pub const RED: Color = Color::Indexed(167);
+pub const AMBER: Color = Color::Indexed(172);
+pub const GREEN: Color = Color::Indexed(35);
+pub const TEAL: Color = Color::Indexed(30);
+pub const BLUE: Color = Color::Indexed(32);
+pub const PURPLE: Color = Color::Indexed(134);
+pub const GREY: Color = Color::Indexed(244);
+
+const WHITE: Color = Color::Indexed(231);
+const BLACK: Color = Color::Indexed(16);
+const SELECTION: Color = Color::Indexed(25);
+const ALARM_GROUND: Color = Color::Indexed(160);
+
+pub const PLAIN: Style = Style::new();
+pub const STRONG: Style = Style::new().add_modifier(Modifier::BOLD);
+pub const FAINT: Style = Style::new().fg(GREY);
+pub const KEY: Style = STRONG.fg(BLUE);
+pub const WARNING: Style = Style::new().fg(AMBER);
+pub const SELECTED: Style = Style::new().fg(WHITE).bg(SELECTION);
+pub const ALARM: Style = STRONG.fg(WHITE).bg(ALARM_GROUND);
+pub const CALM: Style = STRONG.fg(WHITE).bg(Color::Indexed(28));
+pub const NOTICE: Style = STRONG.fg(BLACK).bg(Color::Indexed(214));
+pub const PAST: Style = STRONG.fg(WHITE).bg(Color::Indexed(242));
+
+/// Hotter as a share of 1 grows.
+pub fn heat(share: f64) -> Style {
+    match share {
+        0.5.. => PLAIN.fg(RED),
+        0.1.. => PLAIN.fg(AMBER),
+        _ => PLAIN.fg(BLUE),
+    }
+}
+
+pub fn frame(kind: FrameKind) -> Style {
+    match kind {
+        FrameKind::Program => PLAIN,
+        FrameKind::Wrapper => FAINT,
+        FrameKind::Allocator => PLAIN.fg(BLUE),
+        FrameKind::Collector => PLAIN.fg(RED),
+        FrameKind::Loader => PLAIN.fg(PURPLE),
+    }
+}
+
+/// A box of the flame graph. `variety` picks a shade, so that neighbours differ.
+pub fn flame(kind: FrameKind, variety: u64) -> Style {
+    let shades: &[u8] = match kind {
+        FrameKind::Program => &[214, 215, 216, 220, 221, 222, 179],
+        FrameKind::Wrapper => &[248, 250, 252],
+        FrameKind::Allocator => &[74, 110, 117],
+        FrameKind::Collector => &[203, 210, 174],
+        FrameKind::Loader => &[140, 141, 183],
+    };
+    PLAIN.fg(BLACK).bg(Color::Indexed(shades[((variety >> 32) % shades.len() as u64) as usize]))
+}
+
+/// For NO_COLOR: what a background told, an attribute tells.
+pub fn remove_colour(buffer: &mut Buffer) {
+    for cell in &mut buffer.content {
+        match cell.bg {
+            Color::Reset => {}
+            SELECTION | ALARM_GROUND => cell.modifier |= Modifier::REVERSED,
+            _ => cell.modifier |= Modifier::UNDERLINED,
+        }
+        (cell.fg, cell.bg) = (Color::Reset, Color::Reset);
+    }
+}
