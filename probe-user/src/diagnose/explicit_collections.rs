@@ -1,0 +1,70 @@
+//! `gc-thrash`: the program itself keeps asking for collections.
+
+use super::{
+    Kind,
+    episode::{Description, Evidence, Symptom},
+    pauses::{Pressure, Strain},
+    suspects::Suspects,
+    window::Usage,
+    words,
+};
+use crate::{profile::Catalog, show};
+
+/// Lower than for thrash: this time buys nothing, and one line of code wins it back.
+const BEGINS_AT_SHARE: f64 = 0.1;
+const LASTS_AT_SHARE: f64 = 0.05;
+
+#[derive(Default)]
+pub struct Detector(Pressure);
+
+pub struct ExplicitCollections {
+    strain: Strain,
+    callers: Suspects,
+}
+
+impl Detector {
+    pub fn detect(
+        &mut self,
+        catalog: &Catalog,
+        usage: &Usage,
+        is_known: bool,
+    ) -> Option<Symptom<ExplicitCollections>> {
+        let limit = if is_known { LASTS_AT_SHARE } else { BEGINS_AT_SHARE };
+        let symptom = self.0.judge(usage, &usage.explicit, limit)?;
+        let callers = Suspects::new(catalog, [], &usage.explicit.triggers);
+        Some(symptom.blaming(callers.function(), |strain| ExplicitCollections { strain, callers }))
+    }
+}
+
+impl Evidence for ExplicitCollections {
+    const KIND: Kind = Kind::GcThrash;
+    const TITLE: &str = "Explicit collections";
+    const ONE_PER_PROCESS: bool = true;
+
+    fn merge(&mut self, other: Self) {
+        self.strain.merge(&other.strain);
+        self.callers.merge(other.callers);
+    }
+
+    fn describe(&self, catalog: &Catalog, seconds: f64) -> Description {
+        let caller = self.callers.first();
+        Description {
+            severity: self.strain.share(),
+            stack: caller.map(|caller| caller.stack),
+            evidence: self.strain.sentence("in collections that the program asks for", seconds),
+            cause: caller.map_or(words::NO_CULPRIT.into(), |caller| {
+                format!(
+                    "{} asked for {}{} of them.",
+                    words::chain(catalog, caller.stack),
+                    words::share_mark(self.strain.accuracy),
+                    show::percent(caller.triggered / self.strain.count.max(1.0)),
+                )
+            }),
+            advice: words::advice(
+                [Some(&catalog[self.strain.runtime].advice.explicit_collections)],
+                "Remove the call, and let the collector decide when to run.",
+            ),
+            accuracy: self.strain.accuracy,
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! Who allocates and who sets off collections, by the function to blame.
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    window::{Usage, Volume},
+    words,
+};
+use crate::{
+    profile::{Accuracy, Advice, Catalog, Name, SiteId, StackId},
+    show,
+};
+
+const MOST_SUSPECTS: usize = 16;
+/// From this mean size on, a runtime's advice on large objects applies.
+const LARGE_OBJECT_BYTES: f64 = 32.0 * 1024.0;
+
+/// The leading functions, the most to blame first.
+#[derive(Default)]
+pub struct Suspects(Vec<Suspect>);
+
+pub struct Suspect {
+    pub function: Name,
+    pub volume: Volume,
+    pub triggered: f64,
+    /// The function's leading stack, and its leading site.
+    pub stack: StackId,
+    site: Option<SiteId>,
+    stack_weight: (f64, f64),
+}
+
+/// The function to blame for a stack, unless the stack stands for many.
+pub fn blamed(catalog: &Catalog, stack: StackId) -> Option<&Name> {
+    let frame = catalog.culprit(stack);
+    (!frame.is_placeholder()).then_some(&frame.function)
+}
+
+impl Suspects {
+    /// Functions rank by the collections that they triggered, and then by what they allocate.
+    pub fn new(
+        catalog: &Catalog,
+        allocations: impl IntoIterator<Item = (SiteId, Volume)>,
+        triggers: &FxHashMap<StackId, f64>,
+    ) -> Self {
+        let mut by_function = FxHashMap::<&Name, Suspect>::default();
+        let mut add = |stack, site, volume: Volume, triggered| {
+            let Some(name) = blamed(catalog, stack) else { return };
+            let stack_weight = (triggers.get(&stack).copied().unwrap_or(0.0), volume.load());
+            let new =
+                Suspect { function: name.clone(), volume, triggered, stack, site, stack_weight };
+            match by_function.get_mut(name) {
+                Some(known) => known.merge(&new),
+                None => drop(by_function.insert(name, new)),
+            }
+        };
+        for (site, volume) in allocations {
+            add(catalog[site].stack, Some(site), volume, 0.0);
+        }
+        for (&stack, &triggered) in triggers {
+            add(stack, None, Volume::default(), triggered);
+        }
+        let mut suspects = Self(by_function.into_values().collect());
+        suspects.rank();
+        suspects
+    }
+
+    pub fn of(catalog: &Catalog, usage: &Usage, triggers: &FxHashMap<StackId, f64>) -> Self {
+        Self::new(catalog, usage.allocations.iter().map(|(&site, &sum)| (site, sum)), triggers)
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        for new in other.0 {
+            match self.0.iter_mut().find(|known| known.function == new.function) {
+                Some(known) => known.merge(&new),
+                None => self.0.push(new),
+            }
+        }
+        self.rank();
+    }
+
+    fn rank(&mut self) {
+        self.0.sort_unstable_by(|a, b| {
+            (b.triggered.total_cmp(&a.triggered))
+                .then(b.volume.load().total_cmp(&a.volume.load()))
+                .then(a.stack.cmp(&b.stack))
+        });
+        self.0.truncate(MOST_SUSPECTS);
+        self.0.shrink_to_fit();
+    }
+
+    pub fn first(&self) -> Option<&Suspect> {
+        self.0.first()
+    }
+
+    pub fn function(&self) -> Option<Name> {
+        self.first().map(|suspect| suspect.function.clone())
+    }
+}
+
+impl Suspect {
+    fn merge(&mut self, other: &Self) {
+        self.volume.merge(other.volume);
+        self.triggered += other.triggered;
+        if other.stack_weight > self.stack_weight {
+            (self.stack, self.stack_weight) = (other.stack, other.stack_weight);
+            self.site = other.site.or(self.site);
+        }
+        self.site = self.site.or(other.site);
+    }
+
+    pub fn accuracy(&self) -> Accuracy {
+        self.volume.blend.accuracy()
+    }
+
+    /// `takes 64 KiB 38,000 times a second`, if any of its calls were seen.
+    pub fn takes(&self, catalog: &Catalog, seconds: f64) -> Option<String> {
+        let site = self.site?;
+        Some(format!(
+            "takes {}{} {}{} times a second",
+            show::bytes(self.volume.mean_size()),
+            words::of_type(catalog, site),
+            show::mark(self.accuracy()),
+            words::rate(self.volume.calls / seconds),
+        ))
+    }
+
+    /// The advice of the runtime that it allocates from.
+    pub fn advice<'a>(&self, catalog: &'a Catalog) -> Option<&'a Advice> {
+        Some(&catalog[catalog.runtime_of(self.site?)].advice)
+    }
+
+    /// What its runtime says of large objects, if it takes those.
+    pub fn advice_on_size<'a>(&self, catalog: &'a Catalog) -> Option<&'a Name> {
+        let is_large = self.volume.mean_size() >= LARGE_OBJECT_BYTES;
+        self.advice(catalog).filter(|_| is_large).map(|advice| &advice.large_objects)
+    }
+}

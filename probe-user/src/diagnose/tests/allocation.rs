@@ -1,0 +1,122 @@
+use super::*;
+use crate::profile::Call;
+
+fn churn(stage: &mut Stage, rounds_per_second: u64) {
+    stage.allocate(FOREVER, "parse_token:19 < serve", rounds_per_second * 10, 48);
+    stage.allocate(FOREVER, "build_node:20 < serve", rounds_per_second * 2, 120);
+    stage.allocate(FOREVER, "render_row:21 < serve", rounds_per_second, 240);
+}
+
+#[test]
+fn a_bare_allocation_loop_is_a_storm() {
+    let findings = play(2.0, |stage| {
+        churn(stage, 64_000);
+        stage.spend(FOREVER, Activity::Allocator, 0.85);
+        stage.tick.allocations.iter_mut().for_each(|row| row.accuracy = Accuracy::AtLeast);
+    });
+    assert_eq!(
+        findings[0].summary(),
+        "~85% of the CPU goes to managing memory: ≥832,000 calls/s, ≥58.6 MiB/s. \
+         parse_token (service.c:19) < serve takes 48 B ≥640,000 times a second, ~77% of the calls."
+    );
+    assert_eq!(findings[0].advice, "Try the boehm cure for allocation.");
+}
+
+#[test]
+fn the_probes_neither_make_a_storm_nor_hide_one() {
+    let exact = |allocator_share, overhead| {
+        verdicts(&play(3.0, |stage| {
+            churn(stage, 12_000);
+            stage.spend(FOREVER, Activity::Allocator, allocator_share);
+            stage.probes_cost(overhead);
+        }))
+    };
+    for overhead in [0.7, 1.0] {
+        assert_eq!(exact(0.98, overhead), ["Allocation storm: parse_token"]);
+    }
+    assert!(exact(0.65, 0.55).is_empty());
+}
+
+#[test]
+fn brisk_allocation_in_a_program_that_works_elsewhere_is_healthy() {
+    let findings = play(30.0, |stage| {
+        churn(stage, 64_000);
+        stage.spend(FOREVER, Activity::Allocator, 0.1);
+    });
+    assert_eq!(findings, []);
+}
+
+#[test]
+fn without_samples_the_calls_for_each_cpu_second_decide() {
+    assert_eq!(play(3.0, |stage| churn(stage, 10_000)), []);
+    let findings = play(3.0, |stage| churn(stage, 64_000));
+    assert_eq!(verdicts(&findings), ["Allocation storm: parse_token"]);
+}
+
+#[test]
+fn a_nearly_idle_service_has_no_storm() {
+    let findings = play(10.0, |stage| {
+        churn(stage, 5_000);
+        stage.spend(FOREVER, Activity::Allocator, 0.9);
+        stage.tick.processes[0].cpu_ns /= 100;
+    });
+    assert_eq!(findings, []);
+}
+
+#[test]
+fn workers_that_share_a_core_are_one_storm() {
+    let findings = play(3.0, |stage| {
+        churn(stage, 64_000);
+        stage.spend(FOREVER, Activity::Allocator, 0.85);
+        stage.fork(64);
+    });
+    assert_eq!(verdicts(&findings), ["Allocation storm: parse_token"]);
+}
+
+#[test]
+fn a_site_that_jumps_is_named_with_its_beginning_and_end() {
+    let findings = play(60.0, |stage| {
+        churn(stage, 64_000);
+        stage.allocate(FOREVER, "resize < main", 200, 65_536);
+        stage.allocate(20.0..45.0, "resize < main", 3800, 65_536);
+        stage.spend(FOREVER, Activity::Allocator, 0.1);
+    });
+    assert_eq!(verdicts(&findings), ["Allocation storm: resize"]);
+    assert!(findings[0].cause.ends_with("~20 times its usual rate."), "{}", findings[0].cause);
+    assert_eq!(findings[0].began_ns, 20 * SECOND_NS);
+    assert_eq!(findings[0].ended_ns, Some(45 * SECOND_NS));
+}
+
+#[test]
+fn a_placeholder_is_never_blamed() {
+    let lost = |stage: &mut Stage| {
+        let (site, calls) = (placeholder(stage.names), stage.count(&FOREVER, 5_000_000));
+        stage.tick.allocations.push(allocations(site, calls, 48));
+    };
+    assert_eq!(verdicts(&play(2.0, lost)), ["Allocation storm: nobody"]);
+    let findings = play(2.0, |stage| {
+        lost(stage);
+        churn(stage, 100);
+    });
+    assert_eq!(verdicts(&findings), ["Allocation storm: parse_token"]);
+}
+
+#[test]
+fn a_request_out_of_all_proportion_is_found_at_once() {
+    let ask = |bytes: u64, rss_bytes| {
+        play(0.1, |stage| {
+            let site = stage.site("read_frame:7 < main");
+            let example = Some(Call { at_ns: 0, bytes });
+            stage.tick.allocations.push(Allocations { example, ..allocations(site, 1, bytes) });
+            stage.tick.processes[0].rss_bytes = rss_bytes;
+        })
+    };
+    assert_eq!(
+        ask(u64::from(u32::MAX), 48 * MIB)[0].summary(),
+        "One call of GC_malloc asked for 4 GiB, in a process of 48 MiB. \
+         read_frame (service.c:7) < main made the request."
+    );
+    assert_eq!(verdicts(&ask(u64::MAX, 48 * MIB)), ["Huge request: read_frame"]);
+    assert_eq!(ask(4096 * MIB, 8192 * MIB), []);
+    assert_eq!(ask(256 * MIB, MIB), []);
+}

@@ -1,0 +1,53 @@
+//! Phrases that several findings use.
+
+use crate::{
+    profile::{Accuracy, Catalog, FrameKind, Name, SiteId, StackId},
+    show,
+};
+
+pub const NO_CULPRIT: &str = "No call stack could be tied to it.";
+
+/// `new_buffer (poll_storm.c:25) < read_channel < poll_selector`
+pub fn chain(catalog: &Catalog, stack: StackId) -> String {
+    const CALLERS: usize = 2;
+    let culprit = catalog.culprit(stack);
+    let callers = (catalog.frames_of(stack))
+        .skip_while(|&frame| !std::ptr::eq(frame, culprit))
+        .skip(1)
+        .filter(|frame| frame.kind == FrameKind::Program)
+        .take(CALLERS);
+    callers.fold(show::frame(culprit), |chain, caller| format!("{chain} < {}", caller.function))
+}
+
+/// A rate to three figures: `0.4`, `186`, `38,200`.
+pub fn rate(per_second: f64) -> String {
+    if per_second < 100.0 {
+        return show::count(per_second);
+    }
+    let step = 10_f64.powf(per_second.log10().floor() - 2.0);
+    show::whole(((per_second / step).round() * step) as u64)
+}
+
+/// ` of byte[]`, where the runtime names types.
+pub fn of_type(catalog: &Catalog, site: SiteId) -> String {
+    catalog[site].type_name.as_ref().map(|name| format!(" of {name}")).unwrap_or_default()
+}
+
+/// Says what a share would be untraced, where the probes have changed it much.
+pub fn without_probes(measured: f64, corrected: f64) -> String {
+    if (corrected - measured).abs() < 0.1 {
+        return String::new();
+    }
+    format!(" (~{} without the probes' own cost)", show::percent(corrected))
+}
+
+/// The first of a runtime's sentences that is not empty, or else the general one.
+pub fn advice<const N: usize>(specific: [Option<&Name>; N], general: &str) -> String {
+    let said = specific.into_iter().flatten().find(|sentence| !sentence.is_empty());
+    said.map_or(general, |sentence| sentence).to_owned()
+}
+
+/// The mark for a ratio of two counts. Two lower bounds give no bound, only an estimate.
+pub fn share_mark(accuracy: Accuracy) -> &'static str {
+    show::mark(accuracy.min(Accuracy::Estimate))
+}
