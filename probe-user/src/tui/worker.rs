@@ -10,19 +10,20 @@ use std::{
 };
 
 use anyhow::Result;
+use nix::time::ClockId;
 
 use super::{
     Event,
     export::{self, Export},
-    model::{Model, Status},
+    model::{Model, Snapshot, Status},
     query::Query,
 };
 use crate::profile::Tick;
 
-/// After a refresh, the worker rests this many times as long as the refresh took.
+/// After a refresh, the worker rests this many times as long as it ran for.
 const REST_FOR_WORK: u32 = 50;
 const SHORTEST_REST: Duration = Duration::from_millis(150);
-const LONGEST_REST: Duration = Duration::from_secs(3);
+const LONGEST_REST: Duration = Duration::from_secs(5);
 
 enum Request {
     /// `None` after the last.
@@ -80,6 +81,8 @@ fn work(
     let mut query = model.shared.origin.first_query();
     let (mut is_finishing, mut rests_until) = (false, Instant::now());
     let mut answer_due: Option<Instant> = None;
+    // Freeing a large snapshot takes long, so the screen must not be its last owner.
+    let mut sent: Vec<Arc<Snapshot>> = Vec::new();
     loop {
         let patience = answer_due.map(|due| due.saturating_duration_since(Instant::now()));
         let first = match inbox.recv_timeout(patience.unwrap_or(Duration::MAX)) {
@@ -111,11 +114,18 @@ fn work(
         if is_finishing && model.status != Status::Running {
             return model;
         }
-        let began = Instant::now();
-        if answer_due.take_if(|due| *due <= began).is_some() {
-            _ = events.send(Event::Answer(Arc::new(model.answer(&query))));
-            let rest = (began.elapsed() * REST_FOR_WORK).clamp(SHORTEST_REST, LONGEST_REST);
-            rests_until = Instant::now() + rest;
+        if answer_due.take_if(|due| *due <= Instant::now()).is_some() {
+            let (before, snapshot) = (cpu_time(), Arc::new(model.answer(&query)));
+            _ = events.send(Event::Answer(snapshot.clone()));
+            sent.retain(|old| Arc::strong_count(old) > 1);
+            sent.push(snapshot);
+            let rest = cpu_time().saturating_sub(before) * REST_FOR_WORK;
+            rests_until = Instant::now() + rest.clamp(SHORTEST_REST, LONGEST_REST);
         }
     }
+}
+
+/// Unlike the clock, it does not run on while a busy machine keeps this thread waiting.
+fn cpu_time() -> Duration {
+    ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(Duration::ZERO, Duration::from)
 }
