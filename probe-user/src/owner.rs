@@ -17,6 +17,15 @@ pub fn create(path: &Path, force: bool) -> Result<File> {
     Draft::new(path, force)?.keep()
 }
 
+/// Fails as `create` would, and leaves nothing behind.
+pub fn check(path: &Path, force: bool) -> Result<()> {
+    // Opening and closing a pipe would tell its reader that we are done.
+    if path.metadata().is_ok_and(|found| found.file_type().is_fifo()) {
+        return Ok(());
+    }
+    Draft::new(path, force).map(drop)
+}
+
 /// An output file on trial. Dropping it leaves everything as it was, even a file to be replaced.
 pub struct Draft {
     file: File,

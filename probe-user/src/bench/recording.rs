@@ -118,10 +118,9 @@ fn tick(rng: &mut Rng, second: u64) -> Tick {
     let start_ns = second * SECOND_NS;
     let thread = |site: u32| Thread { pid: PID, tid: PID + site % 8 };
     let zipf_site = |rng: &mut Rng| f64::from(SITES).powf(rng.f64()) as u32 - 1;
-    let allocations = (0..SITES).filter_map(|site| {
-        (rng.u32(..=site) < ALWAYS_ACTIVE).then(|| allocations(rng, site, thread(site), start_ns))
-    });
-    let mut allocations: Vec<_> = allocations.collect();
+    let active = Vec::from_iter((0..SITES).filter(|&site| rng.u32(..=site) < ALWAYS_ACTIVE));
+    let mut allocations =
+        Vec::from_iter(active.iter().map(|&site| allocations(rng, site, thread(site), start_ns)));
     // A capture's rows come in no order.
     rng.shuffle(&mut allocations);
     let collections = (0..10).map(|nth| {

@@ -45,7 +45,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
-        let output = self.output.open()?;
+        self.output.check()?;
         let run = self.selection.load(&self.file)?;
         files::check_metric(&run, self.metric)?;
         let options = Options {
@@ -55,7 +55,7 @@ impl Args {
             ..Options::default()
         };
         let report = run.report(&[], options);
-        output.write(|out| annotate::write(&report, self.name.as_deref(), self.unit, out))?;
+        self.output.write(|out| annotate::write(&report, self.name.as_deref(), self.unit, out))?;
         Ok(ExitCode::SUCCESS)
     }
 }

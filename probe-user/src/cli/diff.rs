@@ -53,7 +53,7 @@ impl Args {
             "only one recording can come from stdin; name a file for the other"
         );
         let format = self.output.format(self.format)?;
-        let output = self.output.open()?;
+        self.output.check()?;
         let runs = [self.selection.load(&self.before)?, self.selection.load(&self.after)?];
         runs.iter().try_for_each(|run| files::check_metric(run, self.metric))?;
         if runs[0].header.min_size != runs[1].header.min_size {
@@ -65,7 +65,7 @@ impl Args {
         let [before, after] =
             [0, 1].map(|side| runs[side].report(&findings[side], options.clone()));
         let diff = Diff { before, after };
-        output.write(|out| diff.write(format, out))?;
+        self.output.write(|out| diff.write(format, out))?;
         if let Some(limit) = self.fail_over {
             if diff.total(metric).growth() > limit {
                 say(&format!("{}, over the limit of {}", diff.headline(), show::percent(limit)));

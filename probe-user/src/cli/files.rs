@@ -11,7 +11,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::units;
 use crate::{
-    owner::Draft,
+    owner::{self, Draft},
     profile::{Metric, Selection},
     recording::Reader,
     report::{Format, Run},
@@ -170,32 +170,25 @@ impl OutputArgs {
         self.path().is_none() && io::IsTerminal::is_terminal(&io::stdout())
     }
 
-    /// Call before the work, so that a bad name is refused at once.
-    pub fn open(&self) -> Result<Output> {
-        let draft = self.path().map(|path| Draft::new(path, self.force)).transpose()?;
-        let name = self.path().map_or("the output".into(), |path| path.display().to_string());
-        Ok(Output { draft, name })
+    /// Call before long work, so that a bad name is refused at once.
+    pub fn check(&self) -> Result<()> {
+        self.path().map_or(Ok(()), |path| owner::check(path, self.force))
     }
-}
 
-pub struct Output {
-    draft: Option<Draft>,
-    name: String,
-}
-
-impl Output {
     /// A failure leaves no file behind, and a closed pipe is no failure.
-    pub fn write(self, document: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
-        let mut out = BufWriter::new(match &self.draft {
+    pub fn write(&self, document: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+        let draft = self.path().map(|path| Draft::new(path, self.force)).transpose()?;
+        let name = self.path().unwrap_or(Path::new("the output")).display();
+        let mut out = BufWriter::new(match &draft {
             Some(draft) => Box::new(draft.file()) as Box<dyn Write>,
             None => Box::new(io::stdout().lock()),
         });
         let written = document(&mut out).and_then(|()| Ok(out.flush()?));
         drop(out);
         match written.map_err(|error| error.downcast::<io::Error>()) {
-            Ok(()) => self.draft.map_or(Ok(()), |draft| draft.keep().map(drop)),
+            Ok(()) => draft.map_or(Ok(()), |draft| draft.keep().map(drop)),
             Err(Ok(error)) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-            Err(Ok(error)) => Err(error).context(format!("cannot write {}", self.name)),
+            Err(Ok(error)) => Err(error).context(format!("cannot write {name}")),
             Err(Err(error)) => Err(error),
         }
     }

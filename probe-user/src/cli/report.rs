@@ -58,7 +58,7 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
         let format = self.format()?;
-        let output = self.output.open()?;
+        self.output.check()?;
         let run = self.selection.load(&self.file)?;
         files::check_metric(&run, self.metric)?;
         let findings = run.findings();
@@ -72,7 +72,7 @@ impl Args {
                 .then(|| Sources::new(self.source_root.as_deref(), &run.totals)),
         };
         let report = run.report(&findings, options);
-        output.write(|out| report.write(format, out))?;
+        self.output.write(|out| report.write(format, out))?;
         if matches!(format, Format::Csv | Format::Folded) {
             // These have no place for remarks. The damage has been told already.
             report.caveats().iter().skip(run.damage.iter().count()).for_each(|caveat| say(caveat));

@@ -83,6 +83,11 @@ impl Totals {
             }
         }
         if !selection.has_tick(tick) {
+            if selection.to_ns.is_none_or(|to| tick.start_ns < to) {
+                // A note is said once, and holds from then on.
+                self.notes.extend_from_slice(&tick.notes);
+                self.carry_live(catalog, tick, selection);
+            }
             return;
         }
         grow(&mut self.duration_ns, tick.length_ns);
@@ -175,6 +180,18 @@ impl Totals {
             total.peak_bytes =
                 total.peak_bytes.max(in_other_processes.saturating_add(row.peak_bytes));
             grow(&mut total.short_lived, row.short_lived);
+        }
+    }
+
+    /// For a tick before the range: what it leaves live still is when the range begins.
+    fn carry_live(&mut self, catalog: &Catalog, tick: &Tick, selection: &Selection) {
+        self.add_live(catalog, tick, selection);
+        for row in &tick.live {
+            match self.sites.get_mut(&row.site) {
+                Some(total) if total.live_blocks == 0 => _ = self.sites.remove(&row.site),
+                Some(total) => (total.peak_bytes, total.short_lived) = (total.live_bytes, 0),
+                None => {}
+            }
         }
     }
 

@@ -1,6 +1,9 @@
 //! The report for programs. `docs/json.md` describes it; fields keep their names and meaning.
 
-use std::io::Write;
+use std::{
+    borrow::Cow,
+    io::{self, Write},
+};
 
 use anyhow::Result;
 use serde::{Serialize, Serializer};
@@ -11,8 +14,9 @@ use crate::{
     diagnose::Finding,
     profile::{
         Activity, Catalog, CollectorTotal, Figures, Frame, Group, GroupBy, LookupTotal, Metric,
-        SiteId, SiteTotal, StackId,
+        SiteId, SiteTotal, StackId, Thread,
     },
+    show,
 };
 
 pub const SCHEMA: u32 = 1;
@@ -56,8 +60,31 @@ pub fn write(report: &Report, out: &mut dyn Write) -> Result<()> {
 }
 
 pub fn write_document(document: &impl Serialize, out: &mut dyn Write) -> Result<()> {
-    serde_json::to_writer_pretty(&mut *out, document).map_err(std::io::Error::from)?;
+    serde_json::to_writer_pretty(Inert(out), document).map_err(io::Error::from)?;
     Ok(writeln!(out)?)
+}
+
+/// Escapes the characters that JSON allows in a string but a terminal would act on.
+struct Inert<'a>(&'a mut dyn Write);
+
+impl Write for Inert<'_> {
+    /// serde_json writes whole characters.
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if bytes.is_ascii() {
+            return self.0.write(bytes);
+        }
+        for c in String::from_utf8_lossy(bytes).chars() {
+            match show::text(c.encode_utf8(&mut [0; 4])) {
+                Cow::Borrowed(plain) => self.0.write_all(plain.as_bytes())?,
+                Cow::Owned(_) => write!(self.0, "\\u{:04x}", u32::from(c))?,
+            }
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
 }
 
 fn seconds(ns: u64) -> f64 {
@@ -68,7 +95,8 @@ pub fn summary(report: &Report) -> Value {
     let Report { header, catalog, totals, .. } = report;
     let processes = totals.processes.values().map(|process| {
         let runtimes = process.runtimes.iter().map(|&runtime| &catalog[runtime].name);
-        let threads = totals.thread_names.iter().filter(|(thread, _)| thread.pid == process.pid);
+        let thread = |tid| Thread { pid: process.pid, tid };
+let threads = totals.thread_names.range(thread(0)..=thread(u32::MAX));
         json!({
             "pid": process.pid,
             "command": process.command,

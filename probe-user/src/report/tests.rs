@@ -3,7 +3,7 @@ use std::time::UNIX_EPOCH;
 use serde_json::Value;
 
 use super::{diff::Diff, *};
-use crate::profile::{Selection, Tick, scenario::*};
+use crate::profile::{Live, Selection, Tick, scenario::*};
 
 /// Each site is a stack and the bytes that it takes every second.
 fn run(seconds: u64, sites: &[(&str, u64)]) -> Run {
@@ -63,6 +63,19 @@ fn stacks_past_the_top_still_count() {
     let run = run(1, &[("a < main", 30), ("b < main", 20), ("c < main", 10)]);
     let report = run.report(&[], Options { top: Some(1), ..Options::default() });
     assert_eq!(written(|out| report.write(Format::Folded, out)), "(other) 30\nmain;a 30\n");
+}
+
+#[test]
+fn blocks_from_before_the_range_are_still_live_in_it() {
+    let selection = Selection { from_ns: Some(SECOND_NS), ..Selection::default() };
+    let (mut run, mut scenario) = (Run::new(run(0, &[]).header, selection), Scenario::default());
+    let site = scenario.site("glibc", "malloc", "main");
+    let live =
+        Live { site, pid: MAIN_THREAD.pid, bytes: 64, blocks: 1, peak_bytes: 999, short_lived: 5 };
+    run.add(&Tick { live: vec![live], ..scenario.tick(SECOND_NS) });
+    run.add(&scenario.tick(SECOND_NS));
+    let total = &run.totals.sites[&site];
+    assert_eq!((total.live_bytes, total.peak_bytes, total.short_lived), (64, 64, 0));
 }
 
 #[test]
