@@ -24,6 +24,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> Result<()> {
     let options = &report.options;
     text.opening()?;
     text.findings()?;
+    text.notes()?;
     match (options.tree, options.group_by, options.metric) {
         (Some(direction), ..) => text.tree(direction)?,
         (None, GroupBy::Stack, Metric::Bytes | Metric::Calls | Metric::Live) => text.sites()?,
@@ -92,7 +93,15 @@ impl Text<'_> {
         if processes.len() > USUAL_ROWS {
             self.line(&format!("  … and {} more processes", processes.len() - USUAL_ROWS))?;
         }
-        report.caveats().iter().try_for_each(|caveat| self.line(&format!("  note: {caveat}")))
+        Ok(())
+    }
+
+    fn notes(&mut self) -> io::Result<()> {
+        let caveats = self.report.caveats();
+        if !caveats.is_empty() {
+            self.heading("Notes")?;
+        }
+        caveats.iter().try_for_each(|caveat| self.line(&format!("  {caveat}")))
     }
 
     fn findings(&mut self) -> io::Result<()> {
