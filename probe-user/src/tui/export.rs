@@ -13,7 +13,7 @@ use super::{
     keys::Action,
     model::{Shared, Snapshot, Status},
     panels::{code::Place, findings},
-    query::{Query, View},
+    query::{Query, View, Window},
     widgets::text,
 };
 use crate::{
@@ -85,12 +85,12 @@ pub fn document(shared: &Shared, export: &Export, out: &mut dyn Write) -> Result
     let mut totals = figures.totals.clone();
     let (from, to) = (text::clock(figures.range_ns.start), text::clock(figures.range_ns.end));
     let limits = [
-        Some(format!("this covers {from} to {to} of the capture")),
-        scope.pid.map(|pid| format!("pid {pid} only")),
-        scope.tid.map(|tid| format!("thread {tid} only")),
+        (scope.window != Window::WholeRun).then(|| format!("only {from} to {to} of the capture")),
+        scope.pid.map(|pid| format!("only pid {pid}")),
+        scope.tid.map(|tid| format!("only thread {tid}")),
         figures.is_filtered().then(|| format!("only stacks that match “{}”", scope.filter)),
     ];
-    totals.notes = vec![limits.into_iter().flatten().collect::<Vec<_>>().join(", ")];
+    totals.notes = limits.into_iter().flatten().collect();
     totals.notes.extend(history.notes.iter().map(|(_, note)| note.clone()));
     let mut found = findings::in_order(history, scope);
     found.retain(|finding| findings::is_current(finding, scope.window));

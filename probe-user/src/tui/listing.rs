@@ -9,14 +9,14 @@ use crate::{
     source::Sources,
 };
 
-const MOST_KEPT: usize = 8;
+const MOST_KEPT: usize = 16;
 
 /// A file's lines, or why there are none.
 pub type Listing = Result<Arc<[String]>, String>;
 
 pub struct Library {
     root: Option<PathBuf>,
-    kept: FxHashMap<Name, Arc<[String]>>,
+    kept: FxHashMap<Name, Listing>,
 }
 
 impl Library {
@@ -31,15 +31,13 @@ impl Library {
                         debug symbols."
                 .into());
         };
-        if let Some(lines) = self.kept.get(path) {
-            return Ok(lines.clone());
-        }
-        let read = Sources::new(self.root.as_deref(), totals).read(path);
-        let lines: Arc<[String]> = read.map_err(|error| format!("{error:#}"))?.into();
-        if self.kept.len() == MOST_KEPT {
+        if self.kept.len() == MOST_KEPT && !self.kept.contains_key(path) {
             self.kept.clear();
         }
-        self.kept.insert(path.clone(), lines.clone());
-        Ok(lines)
+        let read = || {
+            let lines = Sources::new(self.root.as_deref(), totals).read(path);
+            lines.map(Arc::from).map_err(|error| format!("{error:#}"))
+        };
+        self.kept.entry(path.clone()).or_insert_with(read).clone()
     }
 }

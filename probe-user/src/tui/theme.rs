@@ -51,16 +51,17 @@ pub fn frame(kind: FrameKind) -> Style {
     }
 }
 
-/// A box of the flame graph. `variety` picks a shade, so that neighbours differ.
-pub fn flame(kind: FrameKind, variety: u64) -> Style {
-    let shades: &[u8] = match kind {
-        FrameKind::Program => &[214, 215, 216, 220, 221, 222, 179],
-        FrameKind::Wrapper => &[248, 250, 252],
-        FrameKind::Allocator => &[74, 110, 117],
-        FrameKind::Collector => &[203, 210, 174],
-        FrameKind::Loader => &[140, 141, 183],
+/// A box of the flame graph. Neighbouring levels never share a shade, and `variety` picks one
+/// of those that are left.
+pub fn flame(kind: FrameKind, depth: usize, variety: u64) -> Style {
+    let shades: &[[u8; 2]] = match kind {
+        FrameKind::Program => &[[214, 222], [215, 221], [179, 223], [220, 216]],
+        FrameKind::Wrapper => &[[248, 252]],
+        FrameKind::Allocator => &[[74, 117], [110, 153]],
+        FrameKind::Collector => &[[203, 210], [167, 217]],
+        FrameKind::Loader => &[[140, 183], [141, 189]],
     };
-    PLAIN.fg(BLACK).bg(Color::Indexed(shades[((variety >> 32) % shades.len() as u64) as usize]))
+    PLAIN.fg(BLACK).bg(Color::Indexed(shades[(variety >> 32) as usize % shades.len()][depth % 2]))
 }
 
 /// For NO_COLOR: what a background told, an attribute tells.

@@ -7,7 +7,7 @@ use super::{
     ladder::{Rung, combine},
     period::Period,
 };
-use crate::profile::{Accuracy, Selection, Thread};
+use crate::profile::{Accuracy, Gap, Selection, Thread};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Series {
@@ -29,8 +29,8 @@ pub struct Point {
     range_ns: Range<u64>,
     /// In order of thread. A process's own figures are under its thread 0.
     loads: Vec<(Thread, Load)>,
-    /// Some of its calls or collections were not counted one by one.
-    pub is_sampled: bool,
+    /// For each series, whether some of its events were not counted one by one.
+    is_sampled: [bool; 6],
 }
 
 impl Point {
@@ -51,12 +51,22 @@ impl Point {
             add(whole, Series::HeapBytes, held(process.heap_bytes.unwrap_or(0)));
             add(whole, Series::RssBytes, held(process.rss_bytes));
         }
-        let mut accuracies = (tick.allocations.iter().map(|row| row.accuracy))
-            .chain(tick.lookups.iter().map(|row| row.accuracy))
-            .chain(period.log.iter().map(|collection| collection.accuracy))
-            .chain(tick.gaps.iter().map(|gap| gap.accuracy));
-        let is_sampled = accuracies.any(|accuracy| accuracy != Accuracy::Exact);
+        let of_gap = |gap: &Gap| match gap.collections {
+            true => [Series::PauseShare; 2].map(|series| (series, gap.accuracy)),
+            false => [Series::BytesPerSecond, Series::LookupShare].map(|s| (s, gap.accuracy)),
+        };
+        let mut is_sampled = [false; 6];
+        (tick.allocations.iter().map(|row| (Series::BytesPerSecond, row.accuracy)))
+            .chain(tick.lookups.iter().map(|row| (Series::LookupShare, row.accuracy)))
+            .chain(period.log.iter().map(|one| (Series::PauseShare, one.accuracy)))
+            .chain(tick.gaps.iter().flat_map(of_gap))
+            .filter(|&(_, accuracy)| accuracy != Accuracy::Exact)
+            .for_each(|(series, _)| is_sampled[series as usize] = true);
         Self { range_ns: period.range_ns(), loads: loads.into_iter().collect(), is_sampled }
+    }
+
+    pub fn is_sampled(&self, series: Series) -> bool {
+        self.is_sampled[series as usize]
     }
 
     pub fn value(&self, series: Series, selection: &Selection) -> f64 {
@@ -92,7 +102,7 @@ impl Rung for Point {
 
     fn absorb(&mut self, next: Self) {
         self.range_ns.end = self.range_ns.end.max(next.range_ns.end);
-        self.is_sampled |= next.is_sampled;
+        self.is_sampled.iter_mut().zip(next.is_sampled).for_each(|(is, also)| *is |= also);
         self.loads.extend(next.loads);
         let activity =
             (self.loads.iter()).map(|(thread, load)| (*thread, load.iter().sum::<f64>() as u64));

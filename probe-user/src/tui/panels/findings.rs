@@ -103,17 +103,26 @@ fn entry(
         when += &format!(", pid {}", finding.pid);
     }
     if !is_open {
-        let cause = text::plain(finding.function.as_deref().unwrap_or(&finding.evidence));
-        return vec![title.into_iter().chain([text::faint(format!(" {when}  ")), cause]).collect()];
+        let mut line = Line::from(title.to_vec());
+        let gap = if width >= BESIDE_WIDTH { TITLE_WIDTH.saturating_sub(line.width()) } else { 0 };
+        line.push_span(text::faint(format!("{}{when}  ", " ".repeat(gap.max(1)))));
+        line.extend(finding.function.iter().map(|function| text::plain(format!("{function}: "))));
+        line.push_span(text::faint(&finding.evidence));
+        return vec![line];
     }
     let indent = if width >= BESIDE_WIDTH { TITLE_WIDTH } else { pointer.width() };
     let paragraph = |sentence: &str, style: Style| -> Vec<Vec<Span>> {
         let wrapped = text::wrapped(sentence, usize::from(width).saturating_sub(indent));
         wrapped.iter().map(|line| with_name_standing_out(line, finding, style)).collect()
     };
+    let advice = text::wrapped(&finding.advice, usize::from(width).saturating_sub(indent + 2));
+    let advice = advice.iter().enumerate().map(|(index, line)| {
+        let arrow = if index == 0 { "→ " } else { "  " };
+        vec![text::styled(arrow, theme::STRONG.fg(theme::GREEN)), text::plain(line)]
+    });
     let body = (paragraph(&finding.evidence, theme::STRONG).into_iter())
         .chain(paragraph(&finding.cause, theme::PLAIN))
-        .chain(paragraph(&finding.advice, theme::GREEN.into()));
+        .chain(advice);
     let (mut lines, mut margin) = (Vec::new(), Vec::new());
     if width >= BESIDE_WIDTH {
         let when = text::faint(format!("{} {when}", " ".repeat(pointer.width())));

@@ -94,8 +94,11 @@ impl Panel for Flame {
             let frame = tree.frame(scene.catalog, block.node);
             let (name, kind) = frame.map_or(("all", FrameKind::Wrapper), |f| (&f.function, f.kind));
             let is_selected = block.node == selected.node;
-            let style =
-                if is_selected { theme::SELECTED } else { theme::flame(kind, identity(name)) };
+            let style = if is_selected {
+                theme::SELECTED
+            } else {
+                theme::flame(kind, block.depth, identity(name))
+            };
             let (place, weight) = (self.place(block), weight(block.node));
             buffer.set_style(place, style);
             let label = |label: &str, least_width: usize| {

@@ -104,7 +104,7 @@ fn note_lines(scene: &Scene, width: usize) -> Vec<Line<'static>> {
             text::wrapped(note, width.saturating_sub(time.len())).iter().enumerate()
         {
             let margin = if index == 0 { time.clone() } else { " ".repeat(time.len()) };
-            lines.push(vec![text::faint(margin), text::styled(line, theme::WARNING)].into());
+            lines.push(vec![text::faint(margin), text::plain(line)].into());
         }
     }
     if lines.is_empty() {

@@ -90,7 +90,7 @@ pub fn draw_table(
         return widgets::empty(buffer, area, &scene.why_no("lookups"));
     }
     let columns = [
-        Column::figure("Time", 6).sorted(true),
+        Column::figure("Of time", 8).sorted(true),
         Column::text("", 10).spare(6),
         Column::figure("Calls/s", 7).spare(1),
         Column::figure("Calls", 7).spare(8),

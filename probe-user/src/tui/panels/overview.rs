@@ -21,13 +21,15 @@ use crate::{
     },
 };
 
+const MOST_SUSPECTS: usize = 8;
+
 pub struct Digest {
     findings: Vec<Finding>,
     sites: Vec<sites::Row>,
     /// Only during a lookup storm, when they take the place of the sites.
     lookups: Vec<SiteId>,
-    /// The stack of the leading finding, or else of the largest site, with its source.
-    suspect: Option<(StackId, Listing)>,
+    /// The stacks of the first findings and of the largest site, each with its source.
+    suspects: Vec<(StackId, Listing)>,
 }
 
 impl Digest {
@@ -44,9 +46,16 @@ impl Digest {
         let is_about_lookups = lead.is_some_and(|lead| lead.kind == Kind::LookupStorm);
         let lookups = if is_about_lookups { lookups::rows(totals) } else { Vec::new() };
         let largest = sites.first().map(|row| catalog[row.largest()].stack);
-        let suspect = (lead.and_then(|lead| lead.stack).or(largest))
-            .map(|stack| (stack, library.listing(catalog.culprit(stack), totals)));
-        Self { findings, sites, lookups, suspect }
+        let blamed = findings.iter().filter_map(|finding| finding.stack).take(MOST_SUSPECTS);
+        let with_source = |stack| (stack, library.listing(catalog.culprit(stack), totals));
+        let suspects = blamed.chain(largest).map(with_source).collect();
+        Self { findings, sites, lookups, suspects }
+    }
+
+    /// The stack of the selected finding, or else of the largest site.
+    fn suspect(&self, catalog: &Catalog, selected: usize) -> Option<StackId> {
+        let largest = self.sites.first().map(|row| catalog[row.largest()].stack);
+        self.findings.get(selected).and_then(|finding| finding.stack).or(largest)
     }
 }
 
@@ -71,7 +80,7 @@ impl Panel for Overview {
         };
         let above = [verdict.len() as u16 + 2, note.is_some().into(), cpu_height];
         let rest = area.height.saturating_sub(above.iter().sum());
-        let charts = if rest < 11 { rest } else { (rest * 11 / 20).min(26) };
+        let charts = if rest < 11 { rest } else { (rest * 11 / 20).clamp(7, 24) };
         let heights = [above[0], above[1], charts, cpu_height, rest - charts];
         let [top, note_row, middle, cpu, bottom] = widgets::stacked(area, heights);
 
@@ -89,7 +98,7 @@ impl Panel for Overview {
     }
 
     fn act(&mut self, action: Action, scene: &Scene, query: &mut Query) -> bool {
-        let Sheet::Overview(Digest { findings, suspect, .. }) = scene.sheet else { return false };
+        let Sheet::Overview(digest @ Digest { findings, .. }) = scene.sheet else { return false };
         self.cursor.follow(findings.len(), |row| findings[row].id);
         if action != Action::Enter {
             let moved = self.cursor.step(action, findings.len(), |row| findings[row].id);
@@ -99,8 +108,7 @@ impl Panel for Overview {
         if let Some(past) = finding.filter(|found| !findings::is_current(found, query.scope.window))
         {
             query.scope.window = Window::Storm(past.id);
-        } else if let Some(stack) = finding.and_then(|f| f.stack).or(suspect.as_ref().map(|s| s.0))
-        {
+        } else if let Some(stack) = digest.suspect(scene.catalog, self.cursor.row) {
             query.open_source(scene.catalog.culprit(stack));
         }
         true
@@ -113,33 +121,36 @@ impl Panel for Overview {
 
 impl Overview {
     fn draw_evidence(&mut self, buffer: &mut Buffer, area: Rect, scene: &Scene, digest: &Digest) {
-        let suspect = digest.suspect.as_ref().filter(|_| area.width >= 110 && area.height >= 7);
+        let has_room = area.width >= 110 && area.height >= 7;
+        let suspect = digest.suspect(scene.catalog, self.cursor.row).filter(|_| has_room);
         let side = if suspect.is_some() { area.width * 2 / 5 } else { 0 };
         let [list, side] = Layout::horizontal([Constraint::Fill(1), side.into()]).areas(area);
         if digest.lookups.is_empty() {
-            let inside = widgets::titled(buffer, list, "Top allocation sites", "2 shows all");
+            let inside = widgets::titled(buffer, list, "Top allocation sites", "2 for all");
             sites::draw_table(buffer, inside, scene, &digest.sites, None);
         } else {
-            let inside = widgets::titled(buffer, list, "Top lookups", "6 shows all");
+            let inside = widgets::titled(buffer, list, "Top lookups", "6 for all");
             lookups::draw_table(buffer, inside, scene, &digest.lookups, None);
         }
-        let Some((stack, listing)) = suspect else { return };
-        let depth = scene.catalog[*stack].frames.len().min(100) as u16 + 2;
-        let stack_height = match listing {
-            Ok(_) if side.height < 12 => 0,
-            Ok(_) => depth.min(side.height / 2),
-            Err(_) => side.height,
+        let Some(stack) = suspect else { return };
+        let listing = digest.suspects.iter().find(|(known, _)| *known == stack);
+        let lines = listing.and_then(|(_, listing)| listing.as_ref().ok());
+        let depth = scene.catalog[stack].frames.len().min(100) as u16 + 2;
+        let stack_height = match lines {
+            Some(_) if side.height < 12 => 0,
+            Some(_) => depth.min(side.height / 2),
+            None => side.height,
         };
         let [code, frames] = widgets::stacked(side, [side.height - stack_height, stack_height]);
-        if let Ok(lines) = listing {
-            source::draw_excerpt(buffer, code, scene.catalog.culprit(*stack), lines);
+        if let Some(lines) = lines {
+            source::draw_excerpt(buffer, code, scene.catalog.culprit(stack), lines);
         }
-        self.stack.draw(buffer, frames, scene.catalog, *stack, "Stack");
+        self.stack.draw(buffer, frames, scene.catalog, stack, "Stack");
     }
 }
 
 fn note_line(note: &str, count: usize, width: u16) -> Line<'static> {
-    let note = text::styled(format!("  Note: {note}"), theme::WARNING);
-    let more = format!(" 8 shows {}  ", text::counted(count, "note"));
-    text::spread(note.into(), text::faint(more).into(), width)
+    let topic = if count == 1 { "  Note ".into() } else { format!("  Note {count} ") };
+    let note = vec![text::styled(topic, theme::STRONG.fg(theme::AMBER)), text::plain(note)];
+    text::spread(note.into(), text::faint(" 8 for all  ").into(), width)
 }

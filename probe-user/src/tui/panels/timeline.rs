@@ -16,7 +16,7 @@ use crate::{
     },
 };
 
-const LABEL_WIDTH: u16 = 23;
+const LABEL_WIDTH: u16 = 24;
 const PEAK_WIDTH: u16 = 18;
 /// A share below this is not drawn at full height, however small its peak.
 const LEAST_TOP_SHARE: f64 = 0.25;
@@ -33,7 +33,7 @@ const fn strip(series: Series, label: &'static str, colour: Color, storm: Option
     Strip { series, label, colour, storm }
 }
 
-/// The more telling first: they get the spare rows, and the last are dropped on a low screen.
+/// The more telling first: the last are dropped on a low screen.
 const STRIPS: [Strip; 6] = [
     strip(Series::BytesPerSecond, "Allocation", theme::BLUE, Some(Kind::AllocationStorm)),
     strip(Series::PauseShare, "Collecting", theme::AMBER, Some(Kind::GcThrash)),
@@ -61,10 +61,9 @@ pub fn draw(buffer: &mut Buffer, area: Rect, scene: &Scene, findings: &[Finding]
         .take(inside.height.into())
         .collect();
     let storms: Vec<_> = findings.iter().map(|f| (f, columns_of(f, &range_ns, width))).collect();
-    let is_sampled = timeline.within(&range_ns).iter().any(|point| point.is_sampled);
-    let (count, mut y) = (strips.len() as u16, inside.y);
-    for (index, (strip, values)) in (0..).zip(&strips) {
-        let height = inside.height / count + u16::from(index < inside.height % count);
+    let weights: Vec<u16> = strips.iter().map(|(strip, _)| weight(strip, findings)).collect();
+    let mut y = inside.y;
+    for ((strip, values), height) in strips.iter().zip(heights(&weights, inside.height)) {
         let is_stormy = |column: usize| {
             (storms.iter())
                 .any(|(f, at)| Some(f.kind) == strip.storm && at.contains(&(column as u16)))
@@ -79,6 +78,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, scene: &Scene, findings: &[Finding]
         let label =
             text::spread(name, text::strong(now(scene, strip.series)).into(), LABEL_WIDTH - 1);
         widgets::lines(buffer, row, [label]);
+        let is_sampled = timeline.within(&range_ns).iter().any(|at| at.is_sampled(strip.series));
         let peak = format!(" peak {}", figure(strip.series, is_sampled, peak));
         let beside = Rect { x: plot.right(), width: peak_width, ..row };
         widgets::lines(buffer, beside, [text::faint(peak).into()]);
@@ -86,6 +86,25 @@ pub fn draw(buffer: &mut Buffer, area: Rect, scene: &Scene, findings: &[Finding]
     }
     mark_storms(buffer, Rect { y: area.y, height: 1, ..plot }, &storms);
     mark_times(buffer, Rect { y: area.bottom() - 1, height: 1, ..plot }, &range_ns);
+}
+
+/// Levels hardly move, and need less height than rates unless they are the problem.
+fn weight(strip: &Strip, findings: &[Finding]) -> u16 {
+    match strip.series {
+        Series::BytesPerSecond | Series::PauseShare | Series::LookupShare => 3,
+        _ if findings.iter().any(|finding| Some(finding.kind) == strip.storm) => 3,
+        _ => 1,
+    }
+}
+
+/// One row each, and the rest in proportion to the weights.
+fn heights(weights: &[u16], rows: u16) -> Vec<u16> {
+    let mut heights = vec![1; weights.len()];
+    for _ in weights.len() as u16..rows {
+        let neediest = (0..weights.len()).min_by_key(|&at| (heights[at] + 1) * 6 / weights[at]);
+        neediest.into_iter().for_each(|at| heights[at] += 1);
+    }
+    heights
 }
 
 fn is_worth_a_row(scene: &Scene, series: Series, peak: f64) -> bool {

@@ -66,7 +66,7 @@ pub fn histogram(buffer: &mut Buffer, area: Rect, pairs: &[(u64, u64)], name: fn
         runs.map(|run| (run[0].0, run[run.len() - 1].0, sum(run))).collect::<Vec<_>>()
     };
     let mut runs = runs_by(&|value| value);
-    for runs_an_octave in [8.0, 4.0, 2.0, 1.0, 0.5, 0.25, 0.125, 0.0] {
+    for runs_an_octave in [32.0, 16.0, 8.0, 4.0, 2.0, 1.0, 0.5, 0.25, 0.125, 0.0] {
         if runs.len() > usize::from(area.height.min(16)) {
             runs = runs_by(&|value| ((value.max(1) as f64).log2() * runs_an_octave) as u64);
         }
