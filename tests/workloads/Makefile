@@ -1,0 +1,42 @@
+# Builds the workloads the way distributions build software: optimised, without frame pointers.
+# Every NAME.c here becomes OUT/NAME; one that includes <gc.h> is linked with Boehm GC.
+#
+#   make -C tests/workloads OUT=/some/folder
+
+OUT ?= ../../target/workloads
+FLAGS := -O2 -g -fomit-frame-pointer -pthread
+SHARED := $(wildcard *.h) Makefile
+VARIANTS := poll_storm_static poll_storm_stripped churn_gc fragile libnatives.so
+
+all: $(addprefix $(OUT)/,$(basename $(wildcard *.c)) $(VARIANTS))
+
+$(OUT)/%: %.c $(SHARED) | $(OUT)/plugins
+	gcc $(FLAGS) $< -o $@ -Wl,--as-needed -lgc
+
+$(OUT)/poll_storm_static: poll_storm.c $(SHARED) | $(OUT)/plugins
+	gcc $(FLAGS) $< -o $@ -l:libgc.a
+
+$(OUT)/poll_storm_stripped: $(OUT)/poll_storm_static
+	strip $< -o $@
+
+$(OUT)/churn_gc: churn.c $(SHARED) | $(OUT)/plugins
+	gcc $(FLAGS) $< -o $@ -DBOEHM -lgc
+
+$(OUT)/libnatives.so: Makefile | $(OUT)/plugins
+	seq 0 39999 | sed 's/.*/.globl native_&\n.type native_&,@function\nnative_&: ret\n.size native_&,1/' | \
+	    gcc -shared -Wa,--noexecstack -x assembler - -o $@
+
+$(OUT)/plugins/libplugin.so: Makefile | $(OUT)/plugins
+	echo 'int plugin;' | gcc -shared -fPIC -x c - -o $@
+
+$(OUT)/libloader.so: $(OUT)/plugins/libplugin.so
+	printf '#include <dlfcn.h>\nvoid *load_plugin(void) { return dlopen("libplugin.so", RTLD_NOW); }\n' | \
+	    gcc -shared -fPIC -x c - -o $@ -Wl,-rpath,'$$ORIGIN/plugins'
+
+$(OUT)/fragile: fragile.cc $(OUT)/libloader.so $(SHARED)
+	g++ $(FLAGS) $< -o $@ -L$(OUT) -lloader -Wl,-rpath,'$$ORIGIN'
+
+$(OUT)/plugins:
+	mkdir -p $@
+
+.DELETE_ON_ERROR:
