@@ -1,0 +1,44 @@
+//! A real program as Debian ships it: Guile, stripped, on a stripped libgc.
+
+use std::{fs, process::Command};
+
+use tempfile::TempDir;
+
+use crate::support::*;
+
+#[test]
+fn top_shows_guiles_thrash_its_stack_and_its_own_count_of_collections() {
+    take_turn();
+    // A copy, so that attaching by path meets no other Guile on this machine.
+    let folder = TempDir::new().unwrap();
+    let [guile, recording] =
+        ["guile", "recording"].map(|name| format!("{}/{name}", folder.path().display()));
+    stdout_of(Command::new("install").args(["/usr/bin/guile-3.0", &guile]));
+    let script = format!("{WORKLOAD_SOURCES}/bytevectors.scm");
+    let mut service =
+        Running::start(Command::new(&guile).args(["--no-auto-compile", &script, "4"]));
+    wait_until("Guile to start", || service.stdout().contains("ready"));
+
+    let top = [&gcprobe_path(), "top", &guile, "--exact", "-o", &recording];
+    let terminal = Terminal::open(200, 60, &top);
+    let report = || Report::on(&recording, &[]);
+    wait_until("the recording", || fs::metadata(&recording).is_ok_and(|file| file.len() > 0));
+    wait_until("the first tick", || report().duration_s > 0.0);
+    service.send_line("go");
+
+    let screen = terminal.wait_for("GC thrash");
+    assert!(screen.contains("libguile") && screen.contains("64 KiB"), "{screen}");
+    let collections =
+        wait_for("Guile's account", || account_in(&service.stdout())["collections"].as_u64());
+    let ended_s = report().duration_s;
+    wait_until("the storm's last tick", || report().duration_s > ended_s + 1.0);
+    terminal.press("q");
+
+    let report = report();
+    assert!(report.gc.collections.abs_diff(collections) <= 1, "{collections}, {:?}", report.gc);
+    let in_libguile =
+        |frame: &&Frame| frame.module.as_ref().is_some_and(|m| m.contains("libguile"));
+    let stack = &report.findings[0].stack;
+    assert!(stack.iter().filter(in_libguile).count() >= 3, "{stack:#?}");
+    assert!(chain(stack).contains("scm_make_bytevector"), "{}", chain(stack));
+}

@@ -1,0 +1,15 @@
+//! End-to-end tests: real probes on real programs, compared with the programs' own accounts.
+//!
+//! They need root. `cargo xtask test` runs them; docs/development.md says how to add one.
+
+// Tells clippy that the helpers are test code too, and may unwrap.
+#![cfg(test)]
+
+mod boehm;
+mod budget;
+mod errors;
+mod findings;
+mod glibc;
+mod guile;
+mod loader;
+mod support;

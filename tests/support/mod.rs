@@ -1,0 +1,79 @@
+//! What every end-to-end test needs: the workloads, gcprobe, and ways to wait for them.
+
+mod process;
+mod recording;
+mod report;
+mod terminal;
+
+use std::{
+    env,
+    fs::File,
+    process::Command,
+    sync::Once,
+    thread,
+    time::{Duration, Instant},
+};
+
+pub use process::*;
+pub use recording::*;
+pub use report::*;
+pub use terminal::*;
+
+pub const WORKLOAD_SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/workloads");
+/// The longest that anything is waited for. Only a failing test waits this long.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// The binary under test: the one that cargo built, unless `GCPROBE_BINARY` names another.
+pub fn gcprobe_path() -> String {
+    env::var("GCPROBE_BINARY").unwrap_or_else(|_| env!("CARGO_BIN_EXE_gcprobe").into())
+}
+
+pub fn gcprobe() -> Command {
+    Command::new(gcprobe_path())
+}
+
+/// Waits until no other test is tracing, and keeps it so until this test ends. Tests that share
+/// the CPU change each other's timings, and one that attaches by path would see the other's workload.
+pub fn take_turn() {
+    thread_local!(static TURN: File = {
+        let folder = File::open(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        folder.lock().unwrap();
+        folder
+    });
+    TURN.with(|_| ());
+}
+
+/// The path of a program or library from tests/workloads, freshly built. It also takes the turn.
+pub fn workload(name: &str) -> String {
+    static BUILT: Once = Once::new();
+    let folder = concat!(env!("CARGO_TARGET_TMPDIR"), "/workloads");
+    take_turn();
+    BUILT.call_once(|| {
+        stdout_of(Command::new("make").args(["-sC", WORKLOAD_SOURCES, &format!("OUT={folder}")]));
+    });
+    format!("{folder}/{name}")
+}
+
+/// Polls until `check` gives something, and fails the test if it never does.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
+    let began = Instant::now();
+    loop {
+        if let Some(found) = check() {
+            return found;
+        }
+        assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
+        thread::sleep(Duration::from_millis(10));
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(()));
+}
+
+/// `tolerance` is a share of `truth`.
+#[track_caller]
+pub fn assert_near(what: &str, seen: f64, truth: f64, tolerance: f64) {
+    assert!((seen - truth).abs() <= truth * tolerance, "{what}: {seen}, and in truth {truth}");
+}

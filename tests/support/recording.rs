@@ -1,0 +1,98 @@
+//! Running `gcprobe record`.
+
+use std::{ffi::OsStr, path::PathBuf};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{Accuracy, Report, Running, gcprobe, take_turn, wait_until};
+
+/// A `gcprobe record` that is under way.
+pub struct Recorder {
+    pub gcprobe: Running,
+    folder: TempDir,
+}
+
+/// A finished recording.
+pub struct Recording {
+    pub report: Report,
+    /// A launched workload's own account: its last line of output, or null if that is no JSON.
+    pub truth: Value,
+    recorder: Recorder,
+}
+
+/// Records a command from its start to its end, which must be a success.
+#[track_caller]
+pub fn record(options: &[&str], command: &[&str]) -> Recording {
+    Recorder::start([options, &["--"], command].concat()).finish()
+}
+
+impl Recorder {
+    /// Returns once the capture has begun. `arguments` are the options and the target.
+    #[track_caller]
+    pub fn start(arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
+        take_turn();
+        let folder = TempDir::new().unwrap();
+        let file = folder.path().join("recording");
+        let gcprobe = Running::start(gcprobe().args(["record", "-o"]).arg(&file).args(arguments));
+        let mut recorder = Self { gcprobe, folder };
+        wait_until("the recording to begin", || {
+            file.metadata().is_ok_and(|file| file.len() > 0) || recorder.gcprobe.has_ended()
+        });
+        recorder
+    }
+
+    pub fn file(&self) -> PathBuf {
+        self.folder.path().join("recording")
+    }
+
+    /// The report on what is recorded so far.
+    #[track_caller]
+    pub fn report(&self, options: &[&str]) -> Report {
+        Report::on(self.file(), options)
+    }
+
+    /// Waits for the capture to end by itself.
+    #[track_caller]
+    pub fn finish(mut self) -> Recording {
+        let truth = account_in(&self.gcprobe.succeed());
+        Recording { report: self.report(&[]), truth, recorder: self }
+    }
+}
+
+impl Recording {
+    /// Another report on it, with options such as `--from`.
+    #[track_caller]
+    pub fn report_with(&self, options: &[&str]) -> Report {
+        self.recorder.report(options)
+    }
+
+    /// A figure of the workload's own account, by its path: `sites/parse_token/calls`.
+    #[track_caller]
+    pub fn truth(&self, path: &str) -> f64 {
+        let figure = self.truth.pointer(&format!("/{path}")).and_then(Value::as_f64);
+        figure.unwrap_or_else(|| panic!("the workload's account has no {path}: {}", self.truth))
+    }
+
+    /// The functions whose calls the workload counted.
+    pub fn counted_functions(&self) -> impl Iterator<Item = &str> {
+        self.truth["sites"].as_object().unwrap().keys().map(String::as_str)
+    }
+
+    /// Checks that a function's calls and bytes are the workload's own, and are called exact.
+    #[track_caller]
+    pub fn assert_exact(&self, function: &str) {
+        let seen = self.report.allocated_by(function);
+        let truth = |figure| self.truth(&format!("sites/{function}/{figure}")) as u64;
+        assert_eq!(
+            (seen.calls, seen.bytes, seen.accuracy),
+            (truth("calls"), truth("bytes"), Accuracy::Exact),
+            "{function}"
+        );
+    }
+}
+
+/// A workload's own account, from all that it printed.
+pub fn account_in(stdout: &str) -> Value {
+    stdout.lines().last().and_then(|line| serde_json::from_str(line).ok()).unwrap_or_default()
+}
