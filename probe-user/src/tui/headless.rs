@@ -69,7 +69,7 @@ impl Headless {
     }
 
     fn turn(&mut self) -> Result<()> {
-        react(&mut self.app, &self.worker, &self.events.1, |_| Ok(()))?;
+        react(&mut self.app, &self.worker, &self.events.1, |_| Ok(self.terminal.clear()?))?;
         self.terminal.draw(|frame| self.app.draw(frame.buffer_mut()))?;
         Ok(())
     }

@@ -3,11 +3,13 @@
 use ratatui::{buffer::Buffer, layout::Rect, text::Line};
 
 use super::{Hint, Panel, Scene, Sheet};
-use crate::tui::{
-    keys::Action,
-    query::Query,
-    theme,
-    widgets::{self, text},
+use crate::{
+    show,
+    tui::{
+        keys::Action,
+        query::Query,
+        widgets::{self, text},
+    },
 };
 
 /// A box of lines that shows their end until it is scrolled.
@@ -72,7 +74,8 @@ impl Panel for Log {
             .iter()
             .filter(|l| wanted.is_empty() || l.to_lowercase().contains(&wanted))
             .collect();
-        let line = |at: usize| text::plain(text::shifted(lines[at], self.shift)).into();
+        let line =
+            |at: usize| text::plain(text::shifted(&show::text(lines[at]), self.shift)).into();
         self.output.draw(buffer, lower, "Output of the command", lines.len(), line);
     }
 
