@@ -12,4 +12,7 @@ mod findings;
 mod glibc;
 mod guile;
 mod loader;
+mod reports;
+mod reports_live;
+mod reports_page;
 mod support;

@@ -7,7 +7,10 @@ use std::{
 
 use serde_json::{Value, json};
 
-use crate::reports::{MARKUP, command, stdout};
+use crate::{
+    reports::{MARKUP, command},
+    support::{stdout_of, take_turn},
+};
 
 struct Browser {
     process: Child,
@@ -19,6 +22,7 @@ struct Browser {
 
 impl Browser {
     fn open(url: &str) -> Self {
+        take_turn();
         let profile = tempfile::tempdir().unwrap();
         let mut process = Command::new("sh")
             // The pipe is descriptors 3 and 4. The timeout turns a hang into a failure.
@@ -98,7 +102,7 @@ impl Drop for Browser {
 fn the_page_sorts_searches_and_zooms_offline() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("report.html");
-    stdout(command("report v1.gcprobe --with-source --source-root . -o").arg(&path));
+    stdout_of(command("report v1.gcprobe --with-source --source-root . -o").arg(&path));
     let url = format!("file://{}", path.display());
     let mut page = Browser::open(&url);
 
@@ -140,6 +144,6 @@ fn the_page_sorts_searches_and_zooms_offline() {
 
 #[test]
 fn the_page_has_no_source_unless_asked() {
-    let page = stdout(&mut command("report v1.gcprobe --format html"));
+    let page = stdout_of(&mut command("report v1.gcprobe --format html"));
     assert!(page.contains("/src/service.c") && page.contains("--with-source adds their text"));
 }

@@ -6,7 +6,7 @@
 OUT ?= ../../target/workloads
 FLAGS := -O2 -g -fomit-frame-pointer -pthread
 SHARED := $(wildcard *.h) Makefile
-VARIANTS := poll_storm_static poll_storm_stripped churn_gc fragile libnatives.so
+VARIANTS := poll_storm_cured poll_storm_static poll_storm_stripped churn_gc fragile libnatives.so
 
 all: $(addprefix $(OUT)/,$(basename $(wildcard *.c)) $(VARIANTS))
 
@@ -18,6 +18,11 @@ $(OUT)/poll_storm_static: poll_storm.c $(SHARED) | $(OUT)/plugins
 
 $(OUT)/poll_storm_stripped: $(OUT)/poll_storm_static
 	strip $< -o $@
+
+# new_buffer reuses its buffer.
+$(OUT)/poll_storm_cured: poll_storm.c $(SHARED) | $(OUT)/plugins
+	sed 's/sink = \(GC_malloc_atomic([A-Z_]*)\)/static void *kept; sink = kept = kept ? kept : \1/' $< | \
+	    gcc $(FLAGS) -x c - -o $@ -lgc
 
 $(OUT)/churn_gc: churn.c $(SHARED) | $(OUT)/plugins
 	gcc $(FLAGS) $< -o $@ -DBOEHM -lgc
