@@ -16,3 +16,4 @@ mod reports;
 mod reports_live;
 mod reports_page;
 mod support;
+mod tui;

@@ -1,5 +1,6 @@
 //! The real binary on a pseudo-terminal.
 
+mod live;
 mod pty;
 
 use std::{
@@ -9,23 +10,23 @@ use std::{
 };
 
 use nix::sys::signal::Signal;
-use pty::Terminal;
+use pty::Pty;
 
 const RECORDING: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/v1.gcprobe");
 
-fn gcprobe(arguments: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_gcprobe"));
+fn gcprobe_with(arguments: &[&str]) -> Command {
+    let mut command = crate::support::gcprobe();
     command.args(arguments).env_remove("NO_COLOR");
     command
 }
 
-fn view(change: impl FnOnce(&mut Command) -> &mut Command) -> Terminal {
-    let mut terminal = Terminal::start(change(&mut gcprobe(&["view", RECORDING])));
+fn view(change: impl FnOnce(&mut Command) -> &mut Command) -> Pty {
+    let mut terminal = Pty::start(change(&mut gcprobe_with(&["view", RECORDING])));
     terminal.wait_for(&["recording 0:20", "GC thrash", "new_buffer", "q quit"]);
     terminal
 }
 
-fn is_stopped(terminal: &Terminal) -> bool {
+fn is_stopped(terminal: &Pty) -> bool {
     let process = procfs::process::Process::new(terminal.child.id() as i32).unwrap();
     process.stat().unwrap().state == 'T'
 }
@@ -71,7 +72,7 @@ fn signals_leave_the_terminal_as_it_was() {
 #[test]
 fn suspending_gives_the_terminal_back_for_the_time() {
     let mut terminal = view(|command| command);
-    let ways: [fn(&mut Terminal); 2] = [|t| t.press("\x1a"), |t| t.signal(Signal::SIGTSTP)];
+    let ways: [fn(&mut Pty); 2] = [|t| t.press("\x1a"), |t| t.signal(Signal::SIGTSTP)];
     for suspend in ways {
         suspend(&mut terminal);
         terminal.wait_until("a stop", |terminal| is_stopped(terminal) && terminal.is_restored());
@@ -83,7 +84,7 @@ fn suspending_gives_the_terminal_back_for_the_time() {
 
 #[test]
 fn no_color_means_no_colour() {
-    let has_colour = |terminal: Terminal| {
+    let has_colour = |terminal: Pty| {
         let cells = (0..30).flat_map(|row| (0..100).map(move |column| (row, column)));
         let mut cells =
             cells.filter_map(|(row, column)| terminal.parser.screen().cell(row, column));
@@ -99,7 +100,7 @@ fn a_piped_recording_is_followed_while_keys_come_from_the_terminal() {
     let (start, end) = recording.split_at(recording.len() * 3 / 4);
     let (reader, mut writer) = std::io::pipe().unwrap();
     let stdin = Some(Stdio::from(reader));
-    let mut terminal = Terminal::start_with_stdin(&mut gcprobe(&["view", "-"]), stdin);
+    let mut terminal = Pty::start_with_stdin(&mut gcprobe_with(&["view", "-"]), stdin);
     writer.write_all(start).unwrap();
     terminal.wait_for(&["● live", "service --port 80"]);
     writer.write_all(end).unwrap();
@@ -112,7 +113,7 @@ fn a_piped_recording_is_followed_while_keys_come_from_the_terminal() {
 
 #[test]
 fn without_a_terminal_a_recording_is_printed() {
-    let output = gcprobe(&["view", RECORDING]).output().unwrap();
+    let output = gcprobe_with(&["view", RECORDING]).output().unwrap();
     let text = String::from_utf8(output.stdout).unwrap();
     assert!(
         output.status.success() && text.contains("GC thrash") && !text.contains('\x1b'),
@@ -122,7 +123,7 @@ fn without_a_terminal_a_recording_is_printed() {
 
 #[test]
 fn without_a_terminal_a_live_feed_is_summarised_as_it_comes() {
-    let mut view = gcprobe(&["view", "-"]);
+    let mut view = gcprobe_with(&["view", "-"]);
     let mut view = view.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     view.stdin.take().unwrap().write_all(&fs::read(RECORDING).unwrap()).unwrap();
     let text = String::from_utf8(view.wait_with_output().unwrap().stdout).unwrap();

@@ -20,14 +20,14 @@ use nix::{
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// The program is killed when this is dropped.
-pub struct Terminal {
+pub struct Pty {
     pub child: Child,
     pub parser: vt100::Parser,
     master: File,
     slave: File,
 }
 
-impl Terminal {
+impl Pty {
     pub fn start(command: &mut Command) -> Self {
         Self::start_with_stdin(command, None)
     }
@@ -124,7 +124,7 @@ impl Terminal {
     }
 }
 
-impl Drop for Terminal {
+impl Drop for Pty {
     fn drop(&mut self) {
         _ = self.child.kill();
         _ = self.child.wait();

@@ -32,7 +32,9 @@ pub fn run() -> Result<Value> {
     let origin = Origin { header, is_live: true, source_root: None, command_log: None };
     let (ticks, feed) = mpsc::channel();
     let mut screen = Headless::new(origin, feed, (200, 60))?;
-    (0..TICKS).try_for_each(|index| ticks.send(Ok(tick(index))))?;
+    for index in 0..TICKS {
+ ticks.send(Ok(tick(index)))?;
+}
     screen.wait_for_time(u64::from(TICKS) * TICK_NS)?;
     let (mut redraws, mut figures) = (Vec::new(), Vec::new());
     for key in KEYS.chars() {

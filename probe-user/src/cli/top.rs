@@ -51,7 +51,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
-        if io::stdout().is_terminal() { self.on_a_terminal() } else { self.as_text() }
+        if io::stdout().is_terminal() { self.on_a_terminal() } else { self.in_plain_text() }
     }
 
     fn on_a_terminal(self) -> Result<ExitCode> {
@@ -64,7 +64,7 @@ impl Args {
     }
 
     /// A launched command's output goes to stderr, and leaves stdout to the summaries.
-    fn as_text(self) -> Result<ExitCode> {
+    fn in_plain_text(self) -> Result<ExitCode> {
         ensure!(
             self.capture.has_target(),
             "name a target: a path, --pid N or -- COMMAND; choosing one needs a terminal"

@@ -27,7 +27,7 @@ const LONGEST_REST: Duration = Duration::from_secs(5);
 
 enum Request {
     /// `None` after the last.
-    Tick(Option<Result<Tick>>),
+    Tick(Option<Result<Box<Tick>>>),
     Query(Query),
     Export(Export),
     /// Stop now, or else after the last tick.
@@ -48,7 +48,7 @@ impl Worker {
         let forward = requests.clone();
         // One tick at a time, so that a query never queues behind a whole recording.
         thread::spawn(move || {
-            _ = ticks.iter().map(Some).chain([None]).try_for_each(|tick| {
+            _ = ticks.iter().map(|tick| Some(tick.map(Box::new))).chain([None]).try_for_each(|tick| {
                 forward.send(Request::Tick(tick)).ok()?;
                 wait_until_taken.recv().ok()
             });
@@ -93,7 +93,7 @@ fn work(
         for request in waiting {
             match request {
                 Request::Tick(Some(Ok(tick))) => {
-                    model.add(tick);
+                    model.add(*tick);
                     answer_due = answer_due.or((!query.scope.is_frozen).then_some(rests_until));
                     _ = taken.send(());
                 }

@@ -67,16 +67,16 @@ pub fn lines(
         entry(scene, &findings[index], pointer, is_open, width)
     };
     let mut room = height.saturating_sub(lines.len());
-    let open = (selected < findings.len()).then(|| entry(selected, true)).unwrap_or_default();
+    let open = if findings.is_empty() { Vec::new() } else { entry(selected, true) };
     room = room.saturating_sub(open.len());
     let first = selected.saturating_sub(room);
     let last = (first + room + 1).min(findings.len());
     room = room.saturating_sub(last.saturating_sub(first + 1));
-    for index in first..last {
+    for (index, finding) in findings.iter().enumerate().take(last).skip(first) {
         let whole = if index == selected { open.clone() } else { entry(index, true) };
         if index == selected {
             lines.extend(whole);
-        } else if whole.len() <= room + 1 && is_current(&findings[index], window) {
+        } else if whole.len() <= room + 1 && is_current(finding, window) {
             room -= whole.len() - 1;
             lines.extend(whole);
         } else {

@@ -83,7 +83,7 @@ fn target(scene: &Scene, width: u16) -> Line<'static> {
         Some(process) => format!("  pid {}", process.pid),
         None => format!("  {}", text::counted(processes.len(), "process")),
     }));
-    if width >= ROOMY {
+    if width >= ROOMY && !scene.origin.is_live {
         line.push_span(text::faint(format!("  on {}", header.host)));
     }
     line
