@@ -33,8 +33,8 @@ pub fn run() -> Result<Value> {
     let (ticks, feed) = mpsc::channel();
     let mut screen = Headless::new(origin, feed, (200, 60))?;
     for index in 0..TICKS {
- ticks.send(Ok(tick(index)))?;
-}
+        ticks.send(Ok(tick(index)))?;
+    }
     screen.wait_for_time(u64::from(TICKS) * TICK_NS)?;
     let (mut redraws, mut figures) = (Vec::new(), Vec::new());
     for key in KEYS.chars() {

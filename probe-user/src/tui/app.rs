@@ -75,7 +75,14 @@ impl App {
     }
 
     pub fn accept(&mut self, snapshot: Arc<Snapshot>) -> Wish {
+        let has_just_ended = self.snapshot.status != snapshot.status;
         self.snapshot = snapshot;
+        let scope = &mut self.query.scope;
+        // A run's last seconds are seldom its telling ones.
+        if has_just_ended && scope.window == Window::Recent && !scope.is_frozen {
+            scope.window = Window::WholeRun;
+            return Wish::Answer(self.query.clone());
+        }
         while !self.is_waiting()
             && let Some(action) = self.typed_ahead.pop_front()
         {
@@ -149,7 +156,7 @@ impl App {
             return;
         }
         let tab = |step| View::TABS[(query.view as usize + step) % View::TABS.len()];
-        let scope = &mut query.scope;
+        let (scope, usual) = (&mut query.scope, self.shared.origin.usual_scope(scene.status));
         match action {
             Action::Letter(digit @ '1'..='8') => {
                 query.switch_to(View::TABS[digit as usize - '1' as usize]);
@@ -172,15 +179,15 @@ impl App {
                     Mode::Telling(text::faint("There has been no storm to step to.").into());
             }
             Action::Letter(bracket @ ('[' | ']')) => {
-                let usual = self.shared.origin.first_query().scope.window;
-                scope.window = scope.window.step(scene.history, bracket == '[').unwrap_or(usual);
+                scope.window =
+                    scope.window.step(scene.history, bracket == '[').unwrap_or(usual.window);
             }
             Action::Letter('/') => self.mode = Mode::Filtering,
             Action::Letter('e') => self.mode = Mode::ChoosingFormat,
             Action::Letter('?') => self.mode = Mode::Help { first_line: 0 },
             Action::Escape if query.way_back.is_some() => query.go_back(),
             Action::Escape if !scope.filter.is_empty() => scope.filter.clear(),
-            Action::Escape => *scope = self.shared.origin.first_query().scope,
+            Action::Escape => *scope = usual,
             _ => {}
         }
     }

@@ -27,9 +27,16 @@ pub struct Origin {
 }
 
 impl Origin {
+    pub fn usual_scope(&self, status: &Status) -> Scope {
+        let goes_on = self.is_live && *status == Status::Running;
+        Scope {
+            window: if goes_on { Window::Recent } else { Window::WholeRun },
+            ..Scope::default()
+        }
+    }
+
     pub fn first_query(&self) -> Query {
-        let window = if self.is_live { Window::Recent } else { Window::WholeRun };
-        Query { scope: Scope { window, ..Scope::default() }, ..Query::default() }
+        Query { scope: self.usual_scope(&Status::Running), ..Query::default() }
     }
 }
 

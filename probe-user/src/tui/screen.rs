@@ -2,6 +2,7 @@
 
 use std::{
     io::{self, BufWriter, Stdout},
+    mem::{self, ManuallyDrop},
     panic,
     sync::{
         atomic::{AtomicBool, Ordering},
@@ -39,8 +40,14 @@ impl Events {
         let [signalled, keys, panics] = [(); 3].map(|()| sender.clone());
         let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP, SIGXFSZ])?;
         thread::spawn(move || {
+            let mut was_interrupted = false;
             // With SIGXFSZ a write fails too, and that says why.
             for signal in signals.forever().filter(|&signal| signal != SIGXFSZ) {
+                // While attaching or draining, a second Ctrl-C doesn't wait.
+                let is_again = signal == SIGINT && mem::replace(&mut was_interrupted, true);
+                if is_again && !IS_TAKEN_OVER.load(Ordering::SeqCst) {
+                    _ = signal_hook::low_level::emulate_default_handler(signal);
+                }
                 let action = if signal == SIGTSTP { Action::Suspend } else { Action::Interrupt };
                 _ = signalled.send(Event::Action(action));
             }
@@ -64,7 +71,8 @@ impl Events {
 }
 
 pub struct Screen {
-    terminal: Terminal<CrosstermBackend<BufWriter<Stdout>>>,
+    /// Dropping it would panic when the terminal has hung up.
+    terminal: ManuallyDrop<Terminal<CrosstermBackend<BufWriter<Stdout>>>>,
     has_colour: bool,
 }
 
@@ -72,8 +80,9 @@ impl Screen {
     pub fn take_over() -> Result<Self> {
         terminal::enable_raw_mode().context("cannot read keys from the terminal")?;
         IS_TAKEN_OVER.store(true, Ordering::SeqCst);
+        let backend = CrosstermBackend::new(BufWriter::new(io::stdout()));
         let screen = Self {
-            terminal: Terminal::new(CrosstermBackend::new(BufWriter::new(io::stdout())))?,
+            terminal: ManuallyDrop::new(Terminal::new(backend)?),
             has_colour: std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()),
         };
         let clear = terminal::Clear(terminal::ClearType::All);

@@ -48,10 +48,12 @@ impl Worker {
         let forward = requests.clone();
         // One tick at a time, so that a query never queues behind a whole recording.
         thread::spawn(move || {
-            _ = ticks.iter().map(|tick| Some(tick.map(Box::new))).chain([None]).try_for_each(|tick| {
-                forward.send(Request::Tick(tick)).ok()?;
-                wait_until_taken.recv().ok()
-            });
+            _ = ticks.iter().map(|tick| Some(tick.map(Box::new))).chain([None]).try_for_each(
+                |tick| {
+                    forward.send(Request::Tick(tick)).ok()?;
+                    wait_until_taken.recv().ok()
+                },
+            );
         });
         Self { requests, thread: thread::spawn(move || work(model, &inbox, &taken, &events)) }
     }

@@ -35,6 +35,14 @@ fn a_frozen_screen_stays_while_the_capture_goes_on() {
 }
 
 #[test]
+fn the_whole_run_is_shown_once_the_target_has_ended() {
+    let mut session = Session::thrashing(SMALL);
+    session.ticks = None;
+    session.screen.wait_until(|snapshot| snapshot.status == Status::Ended).unwrap();
+    assert!(session.after("6").contains("find_caller"));
+}
+
+#[test]
 fn a_thread_can_be_chosen() {
     let screen = Session::thrashing(SMALL).after("2pG\n");
     assert!(screen.contains("thread 4107 worker"), "{screen}");
