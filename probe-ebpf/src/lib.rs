@@ -1,1 +1,200 @@
+//! The layouts that gcprobe and its kernel programs share.
+//!
+//! The kernel only copies and counts. A [`Point`] tells it what to copy; what the copy means is
+//! decided in user space, so the programs know no runtime.
 #![no_std]
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+pub const MAX_POINTS: u32 = 8192;
+pub const MAX_STACK_BYTES: u32 = 64 << 10;
+pub const TEXT_BYTES: usize = 256;
+pub const PEEKS: usize = 4;
+pub const PAGE_BYTES: u64 = 4096;
+
+/// The probe time, on average, that one [`Charge`] stands for.
+pub const CHARGE_NS: u32 = 100_000;
+
+/// An index into the kernel's x86-64 `struct pt_regs`.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+pub struct Register(pub u8);
+
+impl Register {
+    pub const R15: Self = Self(0);
+    pub const R14: Self = Self(1);
+    pub const R13: Self = Self(2);
+    pub const R12: Self = Self(3);
+    pub const RBP: Self = Self(4);
+    pub const RBX: Self = Self(5);
+    pub const R11: Self = Self(6);
+    pub const R10: Self = Self(7);
+    pub const R9: Self = Self(8);
+    pub const R8: Self = Self(9);
+    pub const RAX: Self = Self(10);
+    pub const RCX: Self = Self(11);
+    pub const RDX: Self = Self(12);
+    pub const RSI: Self = Self(13);
+    pub const RDI: Self = Self(14);
+    pub const RIP: Self = Self(16);
+    pub const RSP: Self = Self(19);
+    pub const NONE: Self = Self(u8::MAX);
+
+    /// The integer arguments of the C calling convention.
+    pub const ARGUMENTS: [Self; 6] =
+        [Self::RDI, Self::RSI, Self::RDX, Self::RCX, Self::R8, Self::R9];
+    pub const RESULT: Self = Self::RAX;
+}
+
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+pub struct Registers(pub [u64; 21]);
+
+impl Registers {
+    pub fn get(&self, register: Register) -> Option<u64> {
+        self.0.get(usize::from(register.0)).copied()
+    }
+
+    pub fn ip(&self) -> u64 {
+        self.0[Register::RIP.0 as usize]
+    }
+
+    pub fn sp(&self) -> u64 {
+        self.0[Register::RSP.0 as usize]
+    }
+}
+
+/// Says which point fired, in which process, and through which arming of it.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable)]
+pub struct Cookie(pub u64);
+
+impl Cookie {
+    /// The window of a probe that stays armed.
+    pub const CONTINUOUS: u16 = 0;
+    /// The point of a CPU sample.
+    pub const CPU_SAMPLE: u16 = u16::MAX;
+
+    pub const fn new(pid: u32, point: u16, window: u16) -> Self {
+        Self((pid as u64) << 32 | (window as u64) << 16 | point as u64)
+    }
+
+    pub const fn pid(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+
+    pub const fn window(self) -> u16 {
+        (self.0 >> 16) as u16
+    }
+
+    pub const fn point(self) -> u16 {
+        self.0 as u16
+    }
+}
+
+/// A word of the target's memory, read while the probe fires: start at `base`, then `depth`
+/// times add an offset and load.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, FromBytes, IntoBytes, Immutable)]
+pub struct Peek {
+    pub offsets: [i32; 3],
+    pub base: Register,
+    pub depth: u8,
+    pub padding: [u8; 2],
+}
+
+impl Peek {
+    pub const NONE: Self =
+        Self { offsets: [0; 3], base: Register::NONE, depth: 0, padding: [0; 2] };
+
+    pub const fn word_at(base: Register, offset: i32) -> Self {
+        Self { offsets: [offset, 0, 0], base, depth: 1, padding: [0; 2] }
+    }
+}
+
+/// What to do when one instruction is hit.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+pub struct Point {
+    /// A hit whose size is smaller makes no event.
+    pub min_size: u64,
+    /// What a hit costs outside the program.
+    pub trap_ns: u32,
+    pub flags: u8,
+    /// The size is `size * count`; either may be `Register::NONE`.
+    pub size: Register,
+    pub count: Register,
+    /// Holds the address of a C string to copy.
+    pub text: Register,
+    pub peeks: [Peek; PEEKS],
+}
+
+impl Point {
+    pub const COPY_STACK: u8 = 1;
+    /// Use the ring that a flood of allocations can't fill.
+    pub const RARE: u8 = 2;
+    /// The first argument is where the call will store its result: keep it for `LOAD_RESULT`.
+    pub const KEEP_RESULT_ADDRESS: u8 = 4;
+    /// Put that stored result in the first peek.
+    pub const LOAD_RESULT: u8 = 8;
+
+    pub const EMPTY: Self = Self {
+        min_size: 0,
+        trap_ns: 0,
+        flags: 0,
+        size: Register::NONE,
+        count: Register::NONE,
+        text: Register::NONE,
+        peeks: [Peek::NONE; PEEKS],
+    };
+}
+
+/// The head of a ring record. Unless it stands alone, [`TEXT_BYTES`] of room for text follow, then
+/// `stack_bytes` from the stack pointer up.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+pub struct Event {
+    pub cookie: Cookie,
+    /// CLOCK_MONOTONIC when the program began.
+    pub at_ns: u64,
+    pub size: u64,
+    pub tid: u32,
+    /// How long the program ran.
+    pub run_ns: u32,
+    pub stack_bytes: u32,
+    pub text_bytes: u16,
+    pub flags: u16,
+    pub peeks: [u64; PEEKS],
+    pub registers: Registers,
+}
+
+impl Event {
+    /// Too small to report, and sent only because a window must know all the time that it cost.
+    pub const FILTERED: u16 = 1;
+    /// The stack's end was not known, so as much as possible was copied.
+    pub const BLIND_COPY: u16 = 2;
+}
+
+/// Probe time on one CPU, laid on the hit that took it over the mark. A probe's share of the
+/// charges follows its share of the cost.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+pub struct Charge {
+    pub cookie: Cookie,
+    pub cost_ns: u64,
+}
+
+/// Events of one point in one process that found their ring full.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
+pub struct Lost {
+    pub events: u64,
+    pub bytes: u64,
+}
+
+/// The key under which the end of the stack that `sp` is in gets remembered. It goes by page,
+/// not by thread, so that coroutines have ends of their own.
+pub const fn stack_key(pid: u32, sp: u64) -> u64 {
+    // Pids have 22 bits, and user addresses 47 unless a program asks for more.
+    (pid as u64) << 42 ^ (sp / PAGE_BYTES)
+}

@@ -2,15 +2,21 @@
 
 #[cfg(feature = "bench")]
 mod bench;
+mod capture;
 mod cli;
 mod diagnose;
+mod elf;
 mod feed;
+mod kernel;
 mod owner;
 mod profile;
 mod recording;
 mod report;
+mod runtimes;
 mod show;
 mod source;
+mod stacks;
+mod target;
 mod tui;
 
 use std::process::ExitCode;
@@ -18,6 +24,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 fn main() -> ExitCode {
+    env_logger::Builder::from_env(env_logger::Env::new().filter_or("GCPROBE_LOG", "off")).init();
     cli::Cli::parse().run().unwrap_or_else(|error| {
         eprintln!("gcprobe: {}", show::text(&format!("{error:#}")));
         ExitCode::FAILURE

@@ -14,8 +14,8 @@ use anyhow::{Context, Result, ensure};
 use crate::shell::{self, Run};
 
 const SOURCES: &str = "probe-ebpf";
-const OBJECT: &str = "probe-user/src/capture/kernel/programs.o";
-const DIGEST: &str = "probe-user/src/capture/kernel/programs.sha256";
+const OBJECT: &str = "probe-user/src/kernel/programs.o";
+const DIGEST: &str = "probe-user/src/kernel/programs.sha256";
 const TARGET: &str = "bpfel-unknown-none";
 const OBJCOPY: &str = "llvm-objcopy-22";
 

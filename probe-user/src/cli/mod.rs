@@ -4,6 +4,7 @@ mod annotate;
 mod capture;
 mod diff;
 mod files;
+mod probes;
 mod record;
 mod report;
 mod top;
@@ -14,6 +15,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+
+use crate::capture::warden;
 
 /// Names the cause of allocation storms, GC thrash and symbol-lookup storms in a live service
 #[derive(Parser)]
@@ -31,6 +34,10 @@ enum Command {
     Report(report::Args),
     Annotate(annotate::Args),
     Diff(diff::Args),
+    Probes(probes::Args),
+    /// The process that owns a capture's probes
+    #[command(hide = true)]
+    Warden(warden::WardenArgs),
     #[cfg(feature = "bench")]
     #[command(subcommand, hide = true)]
     Bench(crate::bench::Benchmark),
@@ -45,6 +52,8 @@ impl Cli {
             Command::Report(args) => args.run(),
             Command::Annotate(args) => args.run(),
             Command::Diff(args) => args.run(),
+            Command::Probes(args) => args.run(),
+            Command::Warden(args) => warden::run(&args).map(|()| ExitCode::SUCCESS),
             #[cfg(feature = "bench")]
             Command::Bench(benchmark) => benchmark.run(),
         }

@@ -82,7 +82,7 @@ impl Args {
             return Draft::new(&self.output, self.force).map(Some);
         }
         ensure!(
-            !self.capture.launches(),
+            !self.capture.target.launches(),
             "a launched command keeps stdout, so `-o -` can't have it; name a file"
         );
         ensure!(!io::stdout().is_terminal(), "a recording is not text; pipe it, or name a file");
@@ -98,7 +98,7 @@ impl Args {
         };
         let mut writer = Writer::new(file, &feed.header).with_context(stopped)?;
         // The terminal may be in use: by a launched command, or by whatever reads the pipe.
-        let status = status_line(draft.is_some() && !self.capture.launches())?;
+        let status = status_line(draft.is_some() && !self.capture.target.launches())?;
         draft.map(Draft::keep).transpose()?;
         let mut run = Run::new(feed.header.clone(), Selection::default());
         for tick in &feed.ticks {

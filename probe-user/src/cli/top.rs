@@ -56,7 +56,7 @@ impl Args {
 
     fn on_a_terminal(self) -> Result<ExitCode> {
         let events = Events::listen()?;
-        let command_log = self.capture.launches().then(CommandLog::new).transpose()?;
+        let command_log = self.capture.target.launches().then(CommandLog::new).transpose()?;
         let writer = command_log.as_ref().map(CommandLog::writer).transpose()?;
         self.watch(Front { tick_length: TICK_LENGTH, command_log: writer }, |feed, origin| {
             tui::run(feed, Origin { command_log, ..origin }, &events)
@@ -66,7 +66,7 @@ impl Args {
     /// A launched command's output goes to stderr, and leaves stdout to the summaries.
     fn in_plain_text(self) -> Result<ExitCode> {
         ensure!(
-            self.capture.has_target(),
+            self.capture.target.is_given(),
             "name a target: a path, --pid N or -- COMMAND; choosing one needs a terminal"
         );
         let signals = Signals::new(record::heeded_signals()?)?;

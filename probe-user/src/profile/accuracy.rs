@@ -31,6 +31,8 @@ pub struct Blend {
     calls: u64,
     bounded_calls: u64,
     worst: Accuracy,
+    /// A part was known to miss calls, with no telling how many.
+    is_open_ended: bool,
 }
 
 impl Blend {
@@ -38,21 +40,28 @@ impl Blend {
     /// Below that, they are within an estimate's error.
     const BOUND_DOMINATES: u64 = 10;
 
+    /// A lower bound of no calls says that an unknown number were missed.
     pub fn add(&mut self, calls: u64, accuracy: Accuracy) {
         let bounded_calls = if accuracy == Accuracy::AtLeast { calls } else { 0 };
-        self.merge(Self { calls, bounded_calls, worst: accuracy });
+        let is_open_ended = accuracy == Accuracy::AtLeast && calls == 0;
+        self.merge(Self { calls, bounded_calls, worst: accuracy, is_open_ended });
     }
 
     pub fn merge(&mut self, other: Self) {
         self.calls = self.calls.saturating_add(other.calls);
         self.bounded_calls = self.bounded_calls.saturating_add(other.bounded_calls);
         self.worst = self.worst.max(other.worst);
+        self.is_open_ended |= other.is_open_ended;
     }
 
     pub fn accuracy(self) -> Accuracy {
         let bounds_are_minor =
             self.bounded_calls.saturating_mul(Self::BOUND_DOMINATES) < self.calls;
-        if bounds_are_minor { self.worst.min(Accuracy::Estimate) } else { self.worst }
+        if bounds_are_minor && !self.is_open_ended {
+            self.worst.min(Accuracy::Estimate)
+        } else {
+            self.worst
+        }
     }
 }
 
@@ -72,5 +81,6 @@ mod tests {
         assert_eq!(blend(&[(5000, Exact), (0, Estimate)]), Estimate);
         assert_eq!(blend(&[(5000, Exact), (1, AtLeast)]), Estimate);
         assert_eq!(blend(&[(5000, Estimate), (1000, AtLeast)]), AtLeast);
+        assert_eq!(blend(&[(5000, Exact), (0, AtLeast)]), AtLeast);
     }
 }

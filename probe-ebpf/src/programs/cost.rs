@@ -1,0 +1,43 @@
+//! Tells the governor what probes cost, so that it can sleep while they cost little.
+
+use aya_ebpf::{
+    helpers::bpf_get_prandom_u32,
+    macros::map,
+    maps::{PerCpuArray, RingBuf},
+};
+use gcprobe_ebpf::{CHARGE_NS, Charge, Cookie};
+
+#[map]
+static CHARGES: RingBuf = RingBuf::with_byte_size(64 << 10, 0);
+
+#[repr(C)]
+struct Account {
+    unreported_ns: u64,
+    report_at_ns: u64,
+}
+
+#[map]
+static ACCOUNT: PerCpuArray<Account> = PerCpuArray::with_max_entries(1, 0);
+
+/// What waking the governor costs the thread that does it.
+const WAKE_NS: u64 = 4000;
+
+#[inline(always)]
+pub fn charge(cookie: Cookie, cost_ns: u64) {
+    // SAFETY: the value belongs to this CPU; a program that interrupts this one can at worst
+    // lose one addition.
+    let Some(account) = ACCOUNT.get_ptr_mut(0).map(|account| unsafe { &mut *account }) else {
+        return;
+    };
+    account.unreported_ns += cost_ns;
+    if account.unreported_ns < account.report_at_ns {
+        return;
+    }
+    if CHARGES.output::<Charge>(Charge { cookie, cost_ns: account.unreported_ns }, 0).is_ok() {
+        account.unreported_ns = WAKE_NS;
+        // A random mark, or probes that fire in a fixed cycle could always miss it.
+        // SAFETY: the helper has no arguments.
+        let random = unsafe { bpf_get_prandom_u32() };
+        account.report_at_ns = u64::from(CHARGE_NS / 2 + random % CHARGE_NS);
+    }
+}

@@ -1,0 +1,142 @@
+//! Allocations: each call is counted once, however many probed layers it crosses.
+
+use gcprobe_ebpf::{Cookie, Lost};
+
+use super::{Caller, Events, Record};
+use crate::{
+    capture::{
+        points::{Known, Points},
+        tally::What,
+        traced::{LastAllocation, Traced},
+    },
+    profile::{Accuracy, Thread},
+    runtimes::{Allocation, Block, Edge, Path, Role, Trap},
+    stacks::Stacks,
+};
+
+/// A call reaches its inner layers well within this, unless a window closed in between.
+const LAYER_CROSSING_NS: u64 = 500_000;
+
+impl Events {
+    pub(super) fn allocation(
+        &mut self,
+        record: &Record,
+        (known, trap): (&Known, &Trap),
+        allocation: Allocation,
+        caller: &Caller,
+        traced: &mut Traced,
+    ) {
+        let (event, in_window) = (record.event, record.in_window());
+        let seen = self.own_calls.entry(known.spec.key).or_default();
+        seen.0 += 1;
+        let this = LastAllocation {
+            stack: caller.stack,
+            size: event.size,
+            layer: allocation.layer,
+            at_ns: event.at_ns,
+            in_window,
+        };
+        let is_refill = matches!(allocation.path, Path::Refill { .. });
+        if let Some(outer) = &mut traced.thread(event.tid).last_allocation
+            && continues(outer, &this, caller.through.is_some())
+        {
+            outer.layer = this.layer;
+            if outer.in_window && !in_window && !is_refill {
+                let at_ns = outer.at_ns;
+                traced.estimator.confirm(event.tid, at_ns, &mut self.rows);
+            }
+            return;
+        }
+        // The outer function's own probe answers for this call.
+        let is_seen_outside = |outer: &Known| {
+            is_refill || in_window || traced.estimator.sees_every_call(outer.spec.key)
+        };
+        if caller.through.is_some_and(is_seen_outside) {
+            return;
+        }
+        seen.1 += 1;
+        traced.thread(event.tid).last_allocation = Some(this);
+
+        let entry = caller.through.unwrap_or(known);
+        let (site, other) = (self.site(entry, caller.stack), self.site(entry, Stacks::OTHER));
+        let is_wanted = event.size >= self.min_size;
+        if trap_follows_block(known) {
+            let replaces = match allocation.block {
+                Block::Replacing(register) => event.registers.get(register),
+                _ => None,
+            };
+            let request = (site, event.size, event.at_ns);
+            traced.blocks.request(
+                event.tid,
+                record.opening(trap).frame,
+                request,
+                replaces,
+                is_wanted,
+            );
+        }
+        // `realloc(block, 0)` is a free.
+        if !is_wanted || (event.size == 0 && matches!(allocation.block, Block::Replacing(_))) {
+            return;
+        }
+        // Under --min-size the runtime's counter has bytes that we leave out.
+        let variables = traced.subject.variables.get(&known.runtime).filter(|_| self.min_size == 0);
+        let is_rounded = matches!(allocation.path, Path::Rounded { .. });
+        let heap_bytes = variables.map(|(v, _)| {
+            if is_rounded || is_refill { event.size } else { (v.heap_bytes_of)(event.size) }
+        });
+        let batch = match allocation.path {
+            Path::Refill { guessed_bytes } => {
+                Some((guessed_bytes as f64 / event.size.max(1) as f64).max(1.0))
+            }
+            _ => None,
+        };
+        let what = What::Allocation {
+            site,
+            other,
+            size: event.size,
+            rounded: is_rounded || is_refill,
+            heap_bytes,
+            batch,
+        };
+        let is_whole = allocation.path == Path::Entry || traced.sees_all_entries(known.runtime);
+        let accuracy = if is_whole { Accuracy::Exact } else { Accuracy::Estimate };
+        traced.estimator.observe(record.sample(known, what), in_window, accuracy, &mut self.rows);
+    }
+
+    /// Keeps totals right when a ring was full. Only the stacks are gone.
+    pub fn lost(&mut self, cookie: Cookie, lost: Lost, traced: &mut Traced, points: &Points) {
+        let Some((known, trap)) = points.get(cookie.point()) else { return };
+        traced.estimator.lost_sight(known.spec.key, Accuracy::AtLeast);
+        let (Role::Allocation(allocation), Edge::Entry) = (known.located.probe.role, trap.edge)
+        else {
+            return;
+        };
+        let (events, own) = self.own_calls.get(&known.spec.key).copied().unwrap_or_default();
+        if matches!(allocation.path, Path::Refill { .. })
+            || (own == 0 && allocation.path != Path::Entry)
+        {
+            return;
+        }
+        // Some of them were the inner layers of calls that another probe counts.
+        let share = if events == 0 { 1.0 } else { own as f64 / events as f64 };
+        let part = |total: u64| (total as f64 * share).round() as u64;
+        let is_exact = own == events && traced.estimator.sees_every_call(known.spec.key);
+        let accuracy = if is_exact { Accuracy::Exact } else { Accuracy::Estimate };
+        let (site, thread) = (self.site(known, Stacks::LOST), Thread { pid: cookie.pid(), tid: 0 });
+        self.rows.add_allocations(site, thread, (part(lost.events), part(lost.bytes)), accuracy);
+    }
+}
+
+fn trap_follows_block(known: &Known) -> bool {
+    known.located.traps.len() > 1
+}
+
+/// Whether `inner` is the call `outer` again, one layer down. A function that jumps to the next
+/// leaves no frame to show it, but then passes the size on unchanged.
+fn continues(outer: &LastAllocation, inner: &LastAllocation, has_outer_frame: bool) -> bool {
+    outer.stack == inner.stack
+        && outer.layer < inner.layer
+        && (has_outer_frame || outer.size == inner.size)
+        && (!(outer.in_window || inner.in_window)
+            || inner.at_ns.saturating_sub(outer.at_ns) < LAYER_CROSSING_NS)
+}

@@ -1,0 +1,176 @@
+//! What each event means, by the role of its probe.
+
+mod allocation;
+mod collection;
+mod cpu;
+mod lookup;
+mod record;
+
+use gcprobe_ebpf::{Event, MAX_STACK_BYTES, PAGE_BYTES, Register};
+pub use record::Record;
+use rustc_hash::FxHashMap;
+
+use super::{
+    keys::Keys,
+    points::{Known, Points},
+    tally::{Hit, Rows},
+    traced::Traced,
+    warden::ProbeKey,
+};
+use crate::{
+    kernel::Maps,
+    profile::{SiteId, StackId},
+    runtimes::{Block, Role, Work},
+    stacks::{Ending, RawSite, Snapshot, Stacks, Walk},
+};
+
+/// Copied beyond what a walk needed when it got stuck, as another may get further.
+const STACK_SLACK_BYTES: u64 = 4 * PAGE_BYTES;
+
+/// The tables that all processes share.
+pub struct Events {
+    pub stacks: Stacks,
+    pub keys: Keys,
+    pub rows: Rows,
+    walk: Walk,
+    min_size: u64,
+    cpu_period_ns: u64,
+    /// For each allocation probe, how many events came and how many were calls of their own.
+    own_calls: FxHashMap<ProbeKey, (u64, u64)>,
+}
+
+/// A stack cut at the runtime's door.
+struct Caller<'a> {
+    stack: StackId,
+    /// The outermost allocation function that the runtime was entered through, if not this one.
+    through: Option<&'a Known>,
+    was_asked_to_collect: bool,
+    is_collecting: bool,
+}
+
+impl Events {
+    pub fn new(min_size: u64, cpu_period_ns: u64) -> Self {
+        Self {
+            stacks: Stacks::new(),
+            keys: Keys::default(),
+            rows: Rows::default(),
+            walk: Walk::default(),
+            min_size,
+            cpu_period_ns,
+            own_calls: FxHashMap::default(),
+        }
+    }
+
+    pub fn handle(
+        &mut self,
+        record: &Record,
+        traced: &mut Traced,
+        points: &Points,
+        maps: &mut Maps,
+    ) {
+        let event = record.event;
+        let Some((known, trap)) = points.get(event.cookie.point()) else {
+            self.unwind(record, None, traced, maps);
+            return self.cpu_sample(record, traced);
+        };
+        let hit = Hit {
+            tid: event.tid,
+            at_ns: event.at_ns,
+            run_ns: event.run_ns,
+            trap_ns: points.trap_ns(trap),
+        };
+        traced.estimator.hit(hit, record.in_window());
+        if event.flags & Event::FILTERED != 0 {
+            return;
+        }
+        let caller = (event.stack_bytes > 0).then(|| {
+            self.unwind(record, Some(trap.stack_depth), traced, maps);
+            self.caller(points)
+        });
+        let register = |register| event.registers.get(register).unwrap_or(0);
+        match (known.located.probe.role, caller) {
+            (Role::Allocation(allocation), Some(caller)) => {
+                self.allocation(record, (known, trap), allocation, &caller, traced)
+            }
+            (Role::Allocation(allocation), None) => {
+                let address = match (allocation.block, register(Register::RESULT)) {
+                    (Block::Stored, status) => {
+                        if status as u32 == 0 {
+                            event.peeks[0]
+                        } else {
+                            0
+                        }
+                    }
+                    (_, address) => address,
+                };
+                traced.blocks.returned(event.tid, record.opening(trap).frame, address);
+            }
+            (Role::Free(block), _) => traced.blocks.free(register(block), event.at_ns),
+            (Role::Collection(_), caller) => self.collection(record, (known, trap), caller, traced),
+            // A collector looks for its roots this way, which is part of the collection.
+            (Role::Lookup(_), Some(caller)) if caller.is_collecting => {}
+            (Role::Lookup(key), Some(caller)) => {
+                self.lookup(record, (known, trap), key, caller.stack, traced)
+            }
+            (Role::Lookup(_), None) => {
+                self.lookup_returned(record, (known, trap), hit.trap_ns, traced)
+            }
+        }
+    }
+
+    /// Also tells the kernel how much of this stack to copy from now on.
+    fn unwind(
+        &mut self,
+        record: &Record,
+        stack_depth: Option<u64>,
+        traced: &Traced,
+        maps: &mut Maps,
+    ) {
+        let registers = &record.event.registers;
+        let snapshot = Snapshot { registers, stack: record.stack, stack_depth };
+        let ending = self.walk.unwind(&mut self.stacks, &traced.space, &snapshot);
+        let was_blind = record.event.flags & Event::BLIND_COPY != 0;
+        let end = match ending {
+            Ending::Whole if was_blind => self.walk.reached,
+            Ending::Stuck | Ending::OutOfBytes if was_blind => {
+                self.walk.reached.saturating_add(STACK_SLACK_BYTES)
+            }
+            // The end that we gave was wrong, so have it found again.
+            Ending::OutOfBytes if record.event.stack_bytes < MAX_STACK_BYTES => 0,
+            _ => return,
+        };
+        let is_too_deep = was_blind && ending == Ending::OutOfBytes;
+        let end = if is_too_deep { u64::MAX } else { end };
+        maps.set_stack_end(record.event.cookie.pid(), registers.sp(), end);
+    }
+
+    fn caller<'a>(&mut self, points: &'a Points) -> Caller<'a> {
+        let spots = &self.walk.spots;
+        let work = |spot| self.stacks.spot(spot).class.work;
+        let is_inside = |&spot: &_| work(spot).is_some_and(|work| work != Work::Wrapping);
+        let inside = 1 + spots[1..].iter().take_while(|spot| is_inside(spot)).count();
+        let through = spots[1..inside].iter().rev().find_map(|&spot| {
+            let spot = self.stacks.spot(spot);
+            points.in_module(spot.module?, spot.class.allocation?)
+        });
+        let any_inside = |is_it: fn(Work) -> bool| {
+            spots[..inside].iter().filter_map(|&spot| work(spot)).any(is_it)
+        };
+        let was_asked_to_collect = any_inside(|work| work == Work::CollectingOnRequest);
+        let is_collecting = any_inside(|work| matches!(work, Work::Collecting(_)));
+        // A runtime's own thread has no caller outside it.
+        let outside = &spots[inside.min(spots.len() - 1)..];
+        Caller {
+            stack: self.stacks.stack(outside, true),
+            through,
+            was_asked_to_collect,
+            is_collecting,
+        }
+    }
+
+    fn site(&mut self, known: &Known, stack: StackId) -> SiteId {
+        let (runtime, api) = (known.located.runtime, known.located.probe.function);
+        self.stacks
+            .site(known.runtime, RawSite { stack, probe: known.id, runtime, api, type_name: None })
+    }
+}

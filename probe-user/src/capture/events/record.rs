@@ -1,0 +1,48 @@
+//! One record of a ring.
+
+use gcprobe_ebpf::{Cookie, Event, TEXT_BYTES};
+use zerocopy::FromBytes;
+
+use crate::{
+    capture::{
+        points::Known,
+        tally::{Opening, Sample, What},
+    },
+    profile::Thread,
+    runtimes::{Edge, Trap},
+};
+
+pub struct Record<'a> {
+    pub event: &'a Event,
+    pub text: &'a [u8],
+    pub stack: &'a [u8],
+}
+
+impl<'a> Record<'a> {
+    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let (event, tail) = Event::ref_from_prefix(bytes).ok()?;
+        let text = tail.get(..event.text_bytes.into())?.split(|&byte| byte == 0).next()?;
+        let stack = tail.get(TEXT_BYTES..).unwrap_or_default().get(..event.stack_bytes as usize)?;
+        Some(Self { event, text, stack })
+    }
+
+    pub(super) fn in_window(&self) -> bool {
+        self.event.cookie.window() != Cookie::CONTINUOUS
+    }
+
+    pub(super) fn thread(&self) -> Thread {
+        Thread { pid: self.event.cookie.pid(), tid: self.event.tid }
+    }
+
+    /// A call begins once our program has run, and ends before that.
+    pub(super) fn opening(&self, trap: &Trap) -> Opening {
+        let run_ns = if trap.edge == Edge::Entry { self.event.run_ns } else { 0 };
+        let frame = self.event.registers.sp().wrapping_add(trap.stack_depth);
+        Opening { tid: self.event.tid, at_ns: self.event.at_ns + u64::from(run_ns), frame }
+    }
+
+    pub(super) fn sample(&self, known: &Known, what: What) -> Sample {
+        let (probe, runtime) = (known.spec.key, known.runtime);
+        Sample { probe, runtime, thread: self.thread(), at_ns: self.event.at_ns, what }
+    }
+}

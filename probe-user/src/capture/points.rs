@@ -1,0 +1,139 @@
+//! What each point number in a cookie means.
+
+use std::{os::fd::AsRawFd, sync::Arc};
+
+use anyhow::Result;
+use gcprobe_ebpf::Point;
+use rustc_hash::FxHashMap;
+
+use super::warden::{ProbeKey, ProbeSpec};
+use crate::{
+    kernel::{Costs, Maps, Uprobe},
+    profile::{self, Catalog, ProbeId, RuntimeId},
+    runtimes::{Located, Module, ModuleId, Role, Runtime, Trap},
+};
+
+/// A probe of one binary, as the kernel, the warden and the catalog each know it.
+pub struct Known {
+    pub module: Arc<Module>,
+    pub located: Arc<Located>,
+    pub spec: ProbeSpec,
+    pub id: ProbeId,
+    pub runtime: RuntimeId,
+}
+
+pub struct Points {
+    costs: Costs,
+    /// With the index of the point's trap.
+    by_point: Vec<Option<(Arc<Known>, usize)>>,
+    /// By the index in `Module::probes`.
+    by_module: FxHashMap<ModuleId, FxHashMap<u16, Arc<Known>>>,
+    runtimes: Vec<&'static str>,
+    probes: Vec<profile::Probe>,
+    pub new_names: Catalog,
+}
+
+impl Points {
+    pub fn new(costs: Costs) -> Self {
+        Self {
+            costs,
+            by_point: Vec::new(),
+            by_module: FxHashMap::default(),
+            runtimes: Vec::new(),
+            probes: Vec::new(),
+            new_names: Catalog::default(),
+        }
+    }
+
+    pub fn get(&self, point: u16) -> Option<(&Known, &Trap)> {
+        let (known, trap) = self.by_point.get(usize::from(point))?.as_ref()?;
+        Some((known, &known.located.traps[*trap]))
+    }
+
+    pub fn probe(&self, key: ProbeKey) -> Option<&Known> {
+        self.get(key.0).map(|(known, _)| known)
+    }
+
+    pub fn in_module(&self, module: ModuleId, index: u16) -> Option<&Known> {
+        self.by_module.get(&module)?.get(&index).map(Arc::as_ref)
+    }
+
+    pub fn trap_ns(&self, trap: &Trap) -> u32 {
+        if trap.is_emulated { self.costs.emulated_ns } else { self.costs.stepped_ns }
+    }
+
+    pub fn runtime_id(&mut self, runtime: &'static Runtime) -> RuntimeId {
+        let known = self.runtimes.iter().position(|&name| name == runtime.name);
+        RuntimeId(known.unwrap_or_else(|| {
+            let advice = profile::Advice {
+                thrash: runtime.advice.thrash.into(),
+                explicit_collections: runtime.advice.explicit_collections.into(),
+                allocation: runtime.advice.allocation.into(),
+                large_objects: runtime.advice.large_objects.into(),
+                leak: runtime.advice.leak.into(),
+            };
+            self.new_names.runtimes.push(profile::Runtime { name: runtime.name.into(), advice });
+            self.runtimes.push(runtime.name);
+            self.runtimes.len() - 1
+        }) as u32)
+    }
+
+    fn probe_id(&mut self, probe: profile::Probe) -> ProbeId {
+        ProbeId(self.probes.iter().position(|known| *known == probe).unwrap_or_else(|| {
+            self.new_names.probes.push(probe.clone());
+            self.probes.push(probe);
+            self.probes.len() - 1
+        }) as u32)
+    }
+
+    /// A module's probes, collections first. Their points go to the kernel the first time.
+    pub fn install(&mut self, module: &Arc<Module>, maps: &mut Maps) -> Result<Vec<Arc<Known>>> {
+        if !self.by_module.contains_key(&module.id) {
+            let mut probes = FxHashMap::default();
+            for (index, located) in module.armed_probes() {
+                probes.insert(index, self.install_probe(module, located, maps)?);
+            }
+            if probes.is_empty() {
+                return Ok(Vec::new());
+            }
+            self.by_module.insert(module.id, probes);
+        }
+        let mut probes: Vec<_> = self.by_module[&module.id].values().cloned().collect();
+        probes.sort_by_key(|known| (!known.spec.is_precious, known.spec.key));
+        Ok(probes)
+    }
+
+    fn install_probe(
+        &mut self,
+        module: &Arc<Module>,
+        located: &Arc<Located>,
+        maps: &mut Maps,
+    ) -> Result<Arc<Known>> {
+        let mut uprobes = Vec::new();
+        for trap in &located.traps {
+            let point = maps.add_point(Point { trap_ns: self.trap_ns(trap), ..trap.point })?;
+            uprobes.push(Uprobe {
+                offset: trap.file_offset,
+                semaphore_offset: 0,
+                cookie: point.into(),
+            });
+        }
+        let spec = ProbeSpec {
+            key: ProbeKey(uprobes[0].cookie as u16),
+            is_precious: matches!(located.probe.role, Role::Collection(_)),
+            // Our own descriptor, which holds even if the file is deleted or in another namespace.
+            path: format!("/proc/{}/fd/{}", std::process::id(), module.binary.file.as_raw_fd())
+                .into(),
+            uprobes,
+        };
+        let runtime = self.runtime_id(located.runtime);
+        let id = self.probe_id(profile::Probe { runtime, function: located.probe.function.into() });
+        let known =
+            Arc::new(Known { module: module.clone(), located: located.clone(), spec, id, runtime });
+        for (trap, uprobe) in known.spec.uprobes.iter().enumerate() {
+            self.by_point.resize(uprobe.cookie as usize, None);
+            self.by_point.push(Some((known.clone(), trap)));
+        }
+        Ok(known)
+    }
+}

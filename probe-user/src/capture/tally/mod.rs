@@ -1,0 +1,14 @@
+//! From single calls to the rows of a tick. Pure logic: no kernel, no clock, no files.
+
+mod blocks;
+mod collections;
+mod estimator;
+mod exposure;
+mod ledger;
+mod rows;
+
+pub use blocks::Blocks;
+pub use collections::{Collections, HeapAfter, Opening};
+pub use estimator::{Estimator, Outside};
+pub use exposure::Hit;
+pub use rows::{Rows, Sample, What};

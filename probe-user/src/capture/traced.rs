@@ -1,0 +1,179 @@
+//! All that is kept about one traced process.
+
+use std::{cell::Cell, sync::Arc};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{
+    keys::KeyCache,
+    points::{Known, Points},
+    tally::{Blocks, Collections, Estimator, Opening, Outside, Rows},
+    warden::ProbeKey,
+};
+use crate::{
+    elf::x86::Term,
+    kernel::now_ns,
+    profile::{self, Gap, Name, RuntimeId, SiteId, StackId, Tick},
+    runtimes::{Role, Variables, sum_of},
+    stacks::AddressSpace,
+    target::Process,
+};
+
+pub struct Traced {
+    pub subject: Subject,
+    pub space: AddressSpace,
+    /// What the warden has been given.
+    pub probes: FxHashMap<ProbeKey, Arc<Known>>,
+    /// The thread that its links were made through.
+    pub linked_task: u32,
+    pub estimator: Estimator,
+    pub collections: Collections,
+    pub blocks: Blocks,
+    pub keys: KeyCache,
+    pub threads: FxHashMap<u32, ThreadState>,
+    pub new_threads: Vec<(u32, Name)>,
+    pub sampled_cpu_ns: u64,
+    cpu_ns: u64,
+    rss_bytes: u64,
+}
+
+/// The process, and the runtimes in it.
+pub struct Subject {
+    pub process: Process,
+    pub runtimes: Vec<RuntimeId>,
+    /// With the load bias of their module.
+    pub variables: FxHashMap<RuntimeId, (Variables, u64)>,
+    /// When `busy_share` was last asked, and the CPU time then.
+    busy_since_ns: Cell<(u64, u64)>,
+}
+
+#[derive(Default)]
+pub struct ThreadState {
+    pub last_allocation: Option<LastAllocation>,
+    /// Innermost last: a library's constructor can look things up inside `dlopen`.
+    pub open_lookups: Vec<(Opening, ProbeKey, SiteId)>,
+}
+
+#[derive(Clone, Copy)]
+pub struct LastAllocation {
+    pub stack: StackId,
+    pub size: u64,
+    /// The deepest that it has reached.
+    pub layer: u8,
+    pub at_ns: u64,
+    pub in_window: bool,
+}
+
+impl Subject {
+    fn read(&self, runtime: RuntimeId, terms: fn(&Variables) -> &[Term]) -> Option<u64> {
+        let (variables, bias) = self.variables.get(&runtime)?;
+        let read = || {
+            let words = terms(variables)
+                .iter()
+                .map(|term| self.process.word(term.address.wrapping_add(*bias)));
+            Some(sum_of(terms(variables), words.collect::<Option<Vec<_>>>()?))
+        };
+        // A collection moves bytes from one term to another, so one reading in three may be torn.
+        let mut readings = [read()?, read()?, read()?];
+        readings.sort_unstable();
+        Some(readings[1])
+    }
+}
+
+impl Outside for Subject {
+    fn counter(&self, runtime: RuntimeId) -> Option<u64> {
+        self.read(runtime, |variables| &variables.allocated)
+    }
+
+    fn busy_share(&self) -> f64 {
+        let now = (now_ns(), Process::cpu_ns_of(self.process.pid).unwrap_or(u64::MAX));
+        let then = self.busy_since_ns.replace(now);
+        now.1.saturating_sub(then.1) as f64 / (now.0 - then.0).max(1) as f64
+    }
+}
+
+impl Traced {
+    pub fn new(process: Process, space: AddressSpace) -> Self {
+        let cpu_ns = Process::cpu_ns_of(process.pid).unwrap_or(0);
+        Self {
+            linked_task: process.task(),
+            rss_bytes: process.rss_bytes().unwrap_or(0),
+            subject: Subject {
+                process,
+                runtimes: Vec::new(),
+                variables: FxHashMap::default(),
+                busy_since_ns: Cell::new((now_ns(), cpu_ns)),
+            },
+            space,
+            probes: FxHashMap::default(),
+            estimator: Estimator::default(),
+            collections: Collections::default(),
+            blocks: Blocks::default(),
+            keys: KeyCache::default(),
+            threads: FxHashMap::default(),
+            new_threads: Vec::new(),
+            sampled_cpu_ns: 0,
+            cpu_ns,
+        }
+    }
+
+    pub fn thread(&mut self, tid: u32) -> &mut ThreadState {
+        self.threads.entry(tid).or_insert_with(|| {
+            let name = self.subject.process.thread_name(tid);
+            self.new_threads.extend(name.map(|name| (tid, name.into())));
+            ThreadState::default()
+        })
+    }
+
+    /// Its links stay, since the new program may well use the same libraries.
+    pub fn exec(&mut self) {
+        self.subject.process.threads = [self.subject.process.pid].into();
+        self.subject.process.refresh();
+        (self.subject.runtimes, self.subject.variables) = Default::default();
+        (self.space, self.keys, self.threads) = Default::default();
+        self.collections.abandon();
+        self.blocks.clear();
+    }
+
+    /// Whether every call that a runtime's entry points take is being seen.
+    pub fn sees_all_entries(&self, runtime: RuntimeId) -> bool {
+        let mut probes = self.probes.iter().filter(|(_, known)| known.runtime == runtime);
+        probes.all(|(&key, known)| {
+            !matches!(known.located.probe.role, Role::Allocation(_))
+                || self.estimator.sees_every_call(key)
+        })
+    }
+
+    /// Adds its part of a tick, except for the rows, which all processes share.
+    pub fn cut(&mut self, points: &Points, rows: &mut Rows, tick: &mut Tick) {
+        let pid = self.subject.process.pid;
+        let gaps =
+            self.estimator.cut(&self.subject, rows).into_iter().filter_map(|(key, accuracy)| {
+                let known = points.probe(key)?;
+                Some(Gap { pid, probe: known.id, collections: known.spec.is_precious, accuracy })
+            });
+        tick.gaps.extend(gaps.collect::<FxHashSet<_>>());
+        tick.live.extend(self.blocks.cut(pid));
+        let process = &mut self.subject.process;
+        let is_alive = !process.threads.is_empty();
+        if is_alive {
+            process.refresh();
+            self.rss_bytes = process.rss_bytes().unwrap_or(self.rss_bytes);
+        }
+        // The kernel's account goes with the process.
+        let sampled = self.cpu_ns + std::mem::take(&mut self.sampled_cpu_ns);
+        let cpu_ns = Process::cpu_ns_of(pid).filter(|_| is_alive).unwrap_or(sampled);
+        let heaps =
+            self.subject.variables.keys().filter_map(|&id| self.subject.read(id, |v| &v.heap));
+        tick.processes.push(profile::Process {
+            pid,
+            command: self.subject.process.command.as_str().into(),
+            uid: self.subject.process.uid,
+            runtimes: self.subject.runtimes.clone(),
+            cpu_ns: cpu_ns.saturating_sub(std::mem::replace(&mut self.cpu_ns, cpu_ns)),
+            rss_bytes: self.rss_bytes,
+            heap_bytes: heaps.reduce(u64::saturating_add),
+            new_threads: std::mem::take(&mut self.new_threads),
+        });
+    }
+}

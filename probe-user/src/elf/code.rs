@@ -1,0 +1,193 @@
+//! Functions as instructions. A probe in the middle of an instruction corrupts the target, so
+//! every probe address comes from a [`Body`], and a body exists only where decoding from a known
+//! function start ends exactly at the function's end and every branch lands on an instruction.
+
+use std::ops::Range;
+
+use gcprobe_ebpf::Register;
+
+use super::{
+    Binary,
+    x86::{self, Destination, Flow, Instruction, Term},
+};
+
+const MAX_FUNCTION_BYTES: u64 = 1 << 20;
+/// How many functions and cold parts are followed through jumps.
+const MAX_BODIES: usize = 12;
+
+pub struct Body {
+    pub addresses: Range<u64>,
+    pub instructions: Vec<Instruction>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Callee<'a> {
+    pub name: &'a str,
+    /// `None` for a function that the loader binds.
+    pub start: Option<u64>,
+}
+
+impl Body {
+    /// The cheapest instruction that runs exactly once a call while `arguments` still hold,
+    /// and how far the stack pointer is below the return address there.
+    pub fn entry(&self, arguments: &[Register]) -> (Instruction, u64) {
+        let mut depth = 0;
+        for instruction in &self.instructions {
+            let is_rejoined = instruction.address() != self.addresses.start
+                && self.branch_targets().any(|target| target == instruction.address());
+            if is_rejoined {
+                break;
+            }
+            if instruction.is_emulated() {
+                return (*instruction, depth);
+            }
+            match instruction.stack_growth_keeping(arguments) {
+                Some(growth) if instruction.flow() == Flow::Next => depth += growth,
+                _ => break,
+            }
+        }
+        (self.instructions[0], 0)
+    }
+
+    fn branch_targets(&self) -> impl Iterator<Item = u64> {
+        self.instructions.iter().filter_map(|instruction| match instruction.flow() {
+            Flow::Branch(target) | Flow::Jump(Destination::Address(target)) => Some(target),
+            _ => None,
+        })
+    }
+
+    pub fn returns(&self) -> impl Iterator<Item = Instruction> {
+        self.instructions.iter().copied().filter(|instruction| instruction.flow() == Flow::Return)
+    }
+}
+
+impl Binary {
+    /// The function around an address, by its unwind entry or else by its symbol.
+    pub fn function(&self, address: u64) -> Option<Range<u64>> {
+        let symbol = || self.symbols.covering(address).filter(|symbol| symbol.is_code);
+        self.frames.function(address).or_else(|| Some(symbol()?.addresses))
+    }
+
+    /// `None` unless a function starts at `start` and decodes cleanly.
+    pub fn body(&self, start: u64) -> Option<Body> {
+        let addresses = self.function(start).filter(|function| function.start == start)?;
+        self.code_offset(start).filter(|_| addresses.end - start <= MAX_FUNCTION_BYTES)?;
+        let instructions: Vec<_> = x86::decode(&self.bytes(addresses.clone())?, start).collect();
+        let body = Body { addresses, instructions };
+        let starts_instruction = |target: u64| {
+            let at =
+                |address| body.instructions.binary_search_by_key(&address, Instruction::address);
+            // glibc jumps over `lock` prefixes.
+            let skips_lock = || {
+                at(target - 1).is_ok() && self.bytes(target - 1..target) == Some(vec![x86::LOCK])
+            };
+            !body.addresses.contains(&target) || at(target).is_ok() || skips_lock()
+        };
+        let is_whole = body.instructions.last()?.end() == body.addresses.end;
+        (is_whole && body.branch_targets().all(starts_instruction)).then_some(body)
+    }
+
+    /// A function with its cold parts and the functions that it ends in by tail jumps.
+    pub fn with_tails(&self, first: Body) -> Vec<Body> {
+        let mut bodies = vec![first];
+        let mut next = 0;
+        while let Some(body) = bodies.get(next) {
+            let targets: Vec<u64> = (body.instructions.iter())
+                .filter_map(|instruction| match instruction.flow() {
+                    Flow::Branch(target) => Some(Destination::Address(target)),
+                    Flow::Jump(destination) => Some(destination),
+                    _ => None,
+                })
+                .filter(|to| !matches!(to, Destination::Address(at) if body.addresses.contains(at)))
+                .filter_map(|destination| self.resolve(destination))
+                .collect();
+            for target in targets {
+                let is_new = !bodies.iter().any(|body| body.addresses.contains(&target));
+                if is_new && bodies.len() < MAX_BODIES {
+                    bodies.extend(
+                        self.function(target).and_then(|function| self.body(function.start)),
+                    );
+                }
+            }
+            next += 1;
+        }
+        bodies
+    }
+
+    /// The functions of this file that a body calls or jumps to, once for each time.
+    pub fn callees<'a>(&'a self, body: &'a Body) -> impl Iterator<Item = u64> + 'a {
+        (body.instructions.iter())
+            .filter_map(|instruction| match instruction.flow() {
+                Flow::Call(destination) | Flow::Jump(destination) => self.resolve(destination),
+                _ => None,
+            })
+            .filter(|target| !body.addresses.contains(target))
+    }
+
+    /// Where the call before `return_address` went, if it was a direct one.
+    pub fn callee(&self, return_address: u64) -> Option<Callee<'_>> {
+        x86::CALL_LENGTHS.into_iter().find_map(|length| {
+            let start = return_address.checked_sub(length)?;
+            let call = x86::decode(&self.bytes(start..return_address)?, start).next()?;
+            match call.flow() {
+                Flow::Call(destination) if call.end() == return_address => {
+                    self.callee_at(destination)
+                }
+                _ => None,
+            }
+        })
+    }
+
+    /// The jumps by which a function passes its call on, each with its own address.
+    pub fn tail_calls(&self, function: u64) -> Vec<(u64, Callee<'_>)> {
+        let Some(body) = self.body(function) else { return Vec::new() };
+        (body.instructions.iter())
+            .filter_map(|instruction| match instruction.flow() {
+                Flow::Jump(to) => Some((instruction.address(), self.callee_at(to)?)),
+                _ => None,
+            })
+            .filter(|(_, callee)| callee.start != Some(function))
+            .collect()
+    }
+
+    fn callee_at(&self, destination: Destination) -> Option<Callee<'_>> {
+        if let Some(name) = self.import_name(destination) {
+            return Some(Callee { name, start: None });
+        }
+        let start = self.resolve(destination)?;
+        let symbol =
+            self.symbols.covering(start).filter(|symbol| symbol.addresses.start == start)?;
+        Some(Callee { name: symbol.name, start: Some(start) })
+    }
+
+    /// The variables whose sum a trivial getter returns.
+    pub fn getter(&self, name: &str) -> Option<Vec<Term>> {
+        let body = self.body(self.symbols.matching(name).next()?.addresses.start)?;
+        x86::read_getter(&body.instructions, |slot| self.resolve(Destination::Slot(slot)))
+    }
+
+    /// Where a call or jump leads in this file, looking through the PLT and the GOT.
+    fn resolve(&self, destination: Destination) -> Option<u64> {
+        match (self.import_name(destination), destination) {
+            (Some(name), _) => Some(self.symbols.matching(name).next()?.addresses.start),
+            (None, Destination::Address(address)) => Some(address),
+            (None, _) => None,
+        }
+    }
+
+    fn import_name(&self, destination: Destination) -> Option<&str> {
+        match destination {
+            Destination::Slot(slot) => self.symbols.import_at(slot),
+            Destination::Address(stub) => {
+                // Room for the `endbr64` that a stub may begin with, and its jump.
+                let bytes = self.bytes(stub..stub.checked_add(11)?)?;
+                let mut code = x86::decode(&bytes, stub).skip_while(Instruction::is_landing_pad);
+                match code.next()?.flow() {
+                    Flow::Jump(Destination::Slot(slot)) => self.symbols.import_at(slot),
+                    _ => None,
+                }
+            }
+            Destination::Unknown => None,
+        }
+    }
+}

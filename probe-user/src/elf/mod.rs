@@ -1,0 +1,212 @@
+//! Reads executables and libraries. They are untrusted: every offset is checked, and files are
+//! read rather than mapped, since a mapped file that someone truncates kills its reader.
+//!
+//! Addresses here are the file's own virtual addresses, before any load bias.
+
+mod code;
+mod frames;
+mod references;
+mod symbols;
+pub mod x86;
+
+use std::{
+    fs::File,
+    ops::Range,
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use object::{
+    Endianness, Object, ObjectSection, ReadCache,
+    elf::{EM_X86_64, PF_X, PT_LOAD},
+    read::elf::{Dyn, ElfFile64, FileHeader, ProgramHeader},
+};
+
+pub use code::Body;
+pub use frames::{CallFrames, Rule, Slot};
+pub use symbols::{Symbols, matches};
+
+/// No section or segment larger than this is read.
+const MAX_READ_BYTES: u64 = 1 << 30;
+
+type Elf<'a> = ElfFile64<'a, Endianness, &'a ReadCache<Positioned<'a>>>;
+
+pub struct Binary {
+    pub file: File,
+    /// As the target sees it.
+    pub path: PathBuf,
+    pub symbols: Symbols,
+    pub frames: CallFrames,
+    /// The libraries that it asks for, and where it asks that they be looked for.
+    pub needed: Vec<String>,
+    pub search_path: Vec<String>,
+    segments: Vec<Segment>,
+}
+
+struct Segment {
+    addresses: Range<u64>,
+    file_offset: u64,
+    executable: bool,
+}
+
+impl Binary {
+    pub fn read(file: File, path: &Path) -> Result<Self> {
+        check_kind(&file, path)?;
+        let file_bytes = file.metadata()?.len();
+        let cache = ReadCache::new(Positioned::new(&file)?);
+        let elf = Elf::parse(&cache)
+            .with_context(|| format!("{} is damaged; reinstall or rebuild it", path.display()))?;
+        let endian = elf.endian();
+        ensure!(
+            elf.elf_header().e_machine(endian) == EM_X86_64,
+            "{} is built for {:?}; gcprobe traces only x86-64 programs",
+            path.display(),
+            elf.architecture()
+        );
+        let segments = (elf.elf_program_headers().iter())
+            .filter(|header| header.p_type(endian) == PT_LOAD)
+            .filter_map(|header| {
+                let (start, (file_offset, size)) =
+                    (header.p_vaddr(endian), header.file_range(endian));
+                let executable = header.p_flags(endian) & PF_X != 0;
+                let addresses = start..start.checked_add(size)?;
+                (file_offset.checked_add(size)? <= file_bytes).then_some(Segment {
+                    addresses,
+                    file_offset,
+                    executable,
+                })
+            })
+            .collect();
+        let frames = match elf.section_by_name(".eh_frame") {
+            Some(section) => CallFrames::new(section_bytes(&elf, ".eh_frame"), section.address()),
+            None => CallFrames::default(),
+        };
+        let symbols = Symbols::read(&elf);
+        let needed = dynamic_strings(&elf, &[object::elf::DT_NEEDED]);
+        let search_path = dynamic_strings(&elf, &[object::elf::DT_RUNPATH, object::elf::DT_RPATH]);
+        drop(elf);
+        Ok(Self { file, path: path.into(), symbols, frames, needed, search_path, segments })
+    }
+
+    pub fn file_name(&self) -> std::borrow::Cow<'_, str> {
+        self.path.file_name().unwrap_or_default().to_string_lossy()
+    }
+
+    /// Uncompressed; empty where there is none.
+    pub fn section(&self, name: &str) -> Vec<u8> {
+        let cache = Positioned::new(&self.file).map(ReadCache::new);
+        let elf = cache.as_ref().ok().and_then(|cache| Elf::parse(cache).ok());
+        elf.map_or_else(Vec::new, |elf| section_bytes(&elf, name))
+    }
+
+    /// Where an address of code is in the file.
+    pub fn code_offset(&self, address: u64) -> Option<u64> {
+        let segment = self.segment_of(address).filter(|segment| segment.executable)?;
+        Some(segment.file_offset + (address - segment.addresses.start))
+    }
+
+    /// What to subtract from the addresses of a mapping of code to get the file's own.
+    pub fn load_bias(&self, mapped: &Range<u64>, file_offset: u64) -> Option<u64> {
+        let mapped_end = file_offset.saturating_add(mapped.end - mapped.start);
+        let segment = self.segments.iter().find(|segment| {
+            let end = segment.file_offset + (segment.addresses.end - segment.addresses.start);
+            segment.executable && segment.file_offset < mapped_end && file_offset < end
+        })?;
+        let start_in_memory =
+            mapped.start.wrapping_add(segment.file_offset).wrapping_sub(file_offset);
+        Some(start_in_memory.wrapping_sub(segment.addresses.start))
+    }
+
+    /// `None` unless all of the range is in one segment of the file.
+    pub fn bytes(&self, addresses: Range<u64>) -> Option<Vec<u8>> {
+        let segment = self.segment_of(addresses.start)?;
+        let length = addresses.end.checked_sub(addresses.start)?;
+        if addresses.end > segment.addresses.end || length > MAX_READ_BYTES {
+            return None;
+        }
+        let mut bytes = vec![0; length as usize];
+        let offset = segment.file_offset + (addresses.start - segment.addresses.start);
+        self.file.read_exact_at(&mut bytes, offset).ok()?;
+        Some(bytes)
+    }
+
+    fn segment_of(&self, address: u64) -> Option<&Segment> {
+        self.segments.iter().find(|segment| segment.addresses.contains(&address))
+    }
+}
+
+fn check_kind(file: &File, path: &Path) -> Result<()> {
+    let mut start = [0; 128];
+    let length = file.read_at(&mut start, 0).with_context(|| path.display().to_string())?;
+    let path = path.display();
+    match &start[..length] {
+        [0x7f, b'E', b'L', b'F', 2, ..] => Ok(()),
+        [0x7f, b'E', b'L', b'F', ..] => {
+            bail!("{path} is a 32-bit program; gcprobe traces only 64-bit x86-64 programs")
+        }
+        [b'#', b'!', line @ ..] => {
+            let line = String::from_utf8_lossy(line);
+            bail!(
+                "{path} is a script (#!{}), not a binary; give its process with --pid, or launch \
+                 it with `-- {path}`",
+                line.lines().next().unwrap_or_default().trim()
+            )
+        }
+        _ => bail!("{path} is not an ELF binary; give an executable or a shared library"),
+    }
+}
+
+fn section_bytes(elf: &Elf, name: &str) -> Vec<u8> {
+    let compressed = elf.section_by_name(name).and_then(|section| {
+        let size = section.compressed_file_range().ok()?.uncompressed_size;
+        section.compressed_data().ok().filter(|_| size <= MAX_READ_BYTES)
+    });
+    compressed.and_then(|data| data.decompress().ok()).unwrap_or_default().into_owned()
+}
+
+fn dynamic_strings(elf: &Elf, tags: &[i64]) -> Vec<String> {
+    let (endian, data, sections) = (elf.endian(), elf.data(), elf.elf_section_table());
+    let Ok(Some((entries, link))) = sections.dynamic(endian, data) else { return Vec::new() };
+    let strings = sections.strings(endian, data, link).unwrap_or_default();
+    (entries.iter().filter(|entry| tags.contains(&entry.d_tag(endian))))
+        .filter_map(|entry| strings.get(entry.val32(endian)?).ok())
+        .map(|text| String::from_utf8_lossy(text).into_owned())
+        .collect()
+}
+
+/// Reads a shared file without moving its offset, so that two threads may.
+struct Positioned<'a> {
+    file: &'a File,
+    length: u64,
+    position: u64,
+}
+
+impl<'a> Positioned<'a> {
+    fn new(file: &'a File) -> std::io::Result<Self> {
+        Ok(Self { file, length: file.metadata()?.len(), position: 0 })
+    }
+}
+
+impl object::read::ReadCacheOps for Positioned<'_> {
+    fn len(&mut self) -> Result<u64, ()> {
+        Ok(self.length)
+    }
+
+    fn seek(&mut self, position: u64) -> Result<u64, ()> {
+        self.position = position;
+        Ok(position)
+    }
+
+    fn read(&mut self, buffer: &mut [u8]) -> Result<usize, ()> {
+        let count = self.file.read_at(buffer, self.position).map_err(drop)?;
+        self.position += count as u64;
+        Ok(count)
+    }
+
+    fn read_exact(&mut self, buffer: &mut [u8]) -> Result<(), ()> {
+        self.file.read_exact_at(buffer, self.position).map_err(drop)?;
+        self.position += buffer.len() as u64;
+        Ok(())
+    }
+}

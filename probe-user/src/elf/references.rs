@@ -1,0 +1,78 @@
+//! Finds the functions that use a string or call a function, which is how code without names is
+//! recognised.
+
+use std::{collections::BTreeSet, ops::Range};
+
+use super::Binary;
+
+/// Segments are read this much at a time, to keep memory flat on huge files.
+const CHUNK_BYTES: u64 = 1 << 20;
+/// The longest text that is searched for, and so how far chunks overlap.
+const MAX_TEXT_BYTES: u64 = 256;
+/// More uses than this mean a hostile file, or a search that can't single anything out.
+const MAX_MATCHES: usize = 4096;
+
+impl Binary {
+    /// Where a text stands. A match may be the tail of a longer string, so each range runs from
+    /// the start of that string to the match.
+    pub fn find_text(&self, text: &str) -> Vec<Range<u64>> {
+        let finder = memchr::memmem::Finder::new(text);
+        let mut found = Vec::new();
+        for (address, bytes) in self.chunks(false) {
+            for at in finder.find_iter(&bytes).take(MAX_MATCHES.saturating_sub(found.len())) {
+                let start = memchr::memrchr(0, &bytes[..at]).map_or(at, |end| end + 1);
+                found.push(address + start as u64..address + at as u64 + 1);
+            }
+        }
+        found
+    }
+
+    /// The starts of the functions whose code takes an address within `data`.
+    pub fn users_of(&self, data: &Range<u64>) -> BTreeSet<u64> {
+        self.functions_mentioning(data, |body| {
+            let mut addresses = body.instructions.iter().filter_map(|code| code.data_address());
+            addresses.any(|address| data.contains(&address))
+        })
+    }
+
+    /// The starts of the functions that call `function` directly, at least `times` times.
+    pub fn callers_of(&self, function: u64, times: usize) -> BTreeSet<u64> {
+        self.functions_mentioning(&(function..function + 1), |body| {
+            self.callees(body).filter(|&callee| callee == function).count() >= times
+        })
+    }
+
+    /// Looks for four bytes that could be such an address, relative or absolute, which is far
+    /// quicker than decoding everything, and then lets `confirms` read each function found.
+    fn functions_mentioning(
+        &self,
+        targets: &Range<u64>,
+        confirms: impl Fn(&super::Body) -> bool,
+    ) -> BTreeSet<u64> {
+        let mut suspects = BTreeSet::new();
+        for (address, bytes) in self.chunks(true) {
+            for (at, field) in bytes.array_windows::<4>().enumerate() {
+                let (here, value) = (address + at as u64, i64::from(i32::from_le_bytes(*field)));
+                let relative = here.wrapping_add(4).wrapping_add_signed(value);
+                if (targets.contains(&relative) || targets.contains(&(value as u64)))
+                    && suspects.len() < MAX_MATCHES
+                {
+                    suspects.extend(self.function(here).map(|function| function.start));
+                }
+            }
+        }
+        suspects.retain(|&start| self.body(start).is_some_and(|body| confirms(&body)));
+        suspects
+    }
+
+    fn chunks(&self, only_code: bool) -> impl Iterator<Item = (u64, Vec<u8>)> {
+        let segments = self.segments.iter().filter(move |segment| segment.executable || !only_code);
+        segments.flat_map(move |segment| {
+            segment.addresses.clone().step_by(CHUNK_BYTES as usize).filter_map(move |start| {
+                let end =
+                    start.saturating_add(CHUNK_BYTES + MAX_TEXT_BYTES).min(segment.addresses.end);
+                Some((start, self.bytes(start..end)?))
+            })
+        })
+    }
+}

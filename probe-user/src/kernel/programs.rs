@@ -1,0 +1,172 @@
+//! Loads the embedded kernel programs, and gives typed access to their maps.
+
+use std::{
+    io,
+    os::{fd::AsFd, unix::fs::MetadataExt},
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use aya::{
+    Ebpf, EbpfLoader,
+    maps::{Array, HashMap, Map, MapData, MapError, PerCpuArray, PerCpuHashMap, RingBuf},
+    programs::{
+        PerfEvent, UProbe,
+        perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent},
+    },
+    util::KernelVersion,
+};
+use aya_log::EbpfLogger;
+use gcprobe_ebpf::{Cookie, Lost, MAX_POINTS, Point, stack_key};
+use zerocopy::transmute;
+
+use super::{Linker, multi};
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("programs.o");
+
+const OLDEST_KERNEL: (u8, u8) = (6, 1);
+/// The inode of the host's pid namespace, from linux/proc_ns.h.
+const HOST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
+const RARE_RING_BYTES: u32 = 4 << 20;
+
+pub struct Programs {
+    pub linker: Linker,
+    pub rings: Rings,
+    pub maps: Maps,
+}
+
+pub struct Rings {
+    pub flood: RingBuf<MapData>,
+    pub rare: RingBuf<MapData>,
+    pub charges: RingBuf<MapData>,
+    pub log: EbpfLogger<&'static dyn log::Log>,
+}
+
+pub struct Maps {
+    ebpf: Ebpf,
+    points: Array<MapData, [u8; size_of::<Point>()]>,
+    point_count: u16,
+    sampled: HashMap<MapData, u32, u8>,
+    stack_ends: HashMap<MapData, u64, u64>,
+    lost: PerCpuHashMap<MapData, u64, [u64; 2]>,
+    lost_events: PerCpuArray<MapData, u64>,
+}
+
+impl Programs {
+    /// Only perf links are used when the environment has `GCPROBE_LINKS=perf`.
+    pub fn load(flood_ring_bytes: u32) -> Result<Self> {
+        let ((major, minor), running) = (OLDEST_KERNEL, KernelVersion::current()?);
+        ensure!(
+            running >= KernelVersion::new(major, minor, 0),
+            "this kernel is Linux {running}; gcprobe needs {major}.{minor} or later"
+        );
+        Self::load_object(flood_ring_bytes).map_err(|error| {
+            let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
+            match causes.any(|cause| cause.raw_os_error() == Some(libc::EPERM)) {
+                true => anyhow!("tracing needs root: run it again with sudo (`gcprobe doctor` lists the capabilities that also do)"),
+                false => error.context("can't load the eBPF programs; `gcprobe doctor` says what is missing"),
+            }
+        })
+    }
+
+    fn load_object(flood_ring_bytes: u32) -> Result<Self> {
+        let namespace = std::fs::metadata("/proc/self/ns/pid").context("/proc is not mounted")?;
+        let is_nested = namespace.ino() != HOST_PID_NAMESPACE;
+        let namespace = if is_nested { [namespace.dev(), namespace.ino()] } else { [0; 2] };
+        let mut ebpf = EbpfLoader::new()
+            // The programs read no kernel structure, so the kernel's types need not be parsed.
+            .btf(None)
+            .override_global("PID_NAMESPACE", &namespace, true)
+            .map_max_entries("FLOOD", flood_ring_bytes)
+            .map_max_entries("RARE", RARE_RING_BYTES)
+            .load(OBJECT)?;
+        let probe: &mut UProbe =
+            ebpf.program_mut("probe").context("no probe program")?.try_into()?;
+        probe.load()?;
+        let for_perf = probe.fd()?.as_fd().try_clone_to_owned()?;
+        let for_multi = match std::env::var_os("GCPROBE_LINKS") {
+            Some(kind) if kind == "perf" => None,
+            _ => multi::load(OBJECT, &ebpf, "probe")?,
+        };
+        let rings = Rings {
+            flood: take(&mut ebpf, "FLOOD")?,
+            rare: take(&mut ebpf, "RARE")?,
+            charges: take(&mut ebpf, "CHARGES")?,
+            log: EbpfLogger::init(&mut ebpf)?,
+        };
+        let maps = Maps {
+            points: take(&mut ebpf, "POINTS")?,
+            point_count: 0,
+            sampled: take(&mut ebpf, "SAMPLED")?,
+            stack_ends: take(&mut ebpf, "STACK_ENDS")?,
+            lost: take(&mut ebpf, "LOST")?,
+            lost_events: take(&mut ebpf, "LOST_EVENTS")?,
+            ebpf,
+        };
+        Ok(Self { linker: Linker { for_multi, for_perf }, rings, maps })
+    }
+}
+
+fn take<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<T> {
+    Ok(ebpf.take_map(name).with_context(|| format!("no map {name}"))?.try_into()?)
+}
+
+impl Maps {
+    /// Returns the number that goes into its cookies.
+    pub fn add_point(&mut self, point: Point) -> Result<u16> {
+        let index = self.point_count;
+        ensure!(
+            u32::from(index) < MAX_POINTS,
+            "all {MAX_POINTS} probe points are in use; restart gcprobe"
+        );
+        let bytes: [u8; size_of::<Point>()] = transmute!(point);
+        self.points.set(index.into(), bytes, 0)?;
+        self.point_count += 1;
+        Ok(index)
+    }
+
+    /// A timer for each CPU, whose program drops at once whatever is not in a sampled process.
+    /// A timer for each thread would instead cost the target at every context switch.
+    pub fn start_cpu_sampling(&mut self, period_ns: u64) -> Result<()> {
+        let program = self.ebpf.program_mut("sample_cpu").context("no sampling program")?;
+        let program: &mut PerfEvent = program.try_into()?;
+        program.load()?;
+        for cpu in aya::util::online_cpus().map_err(|(_, error)| error)? {
+            let clock = PerfEventConfig::Software(SoftwareEvent::CpuClock);
+            let scope = PerfEventScope::AllProcessesOneCpu { cpu };
+            program.attach(clock, scope, SamplePolicy::Period(period_ns), false)?;
+        }
+        Ok(())
+    }
+
+    pub fn sample(&mut self, pid: u32) -> Result<()> {
+        Ok(self.sampled.insert(pid, 0, 0)?)
+    }
+
+    pub fn stop_sampling(&mut self, pid: u32) {
+        // It fails only for a process that was never sampled.
+        _ = self.sampled.remove(&pid);
+    }
+
+    pub fn set_stack_end(&mut self, pid: u32, sp: u64, end: u64) {
+        // A failure only means another blind copy.
+        _ = self.stack_ends.insert(stack_key(pid, sp), end, 0);
+    }
+
+    /// Since the programs were loaded.
+    pub fn lost_events(&self) -> u64 {
+        self.lost_events.get(&0, 0).map_or(0, |per_cpu| per_cpu.iter().sum())
+    }
+
+    /// Since the programs were loaded, or since `forget_lost`.
+    pub fn lost(&self) -> impl Iterator<Item = (Cookie, Lost)> {
+        self.lost.iter().flatten().map(|(cookie, per_cpu)| {
+            let sum =
+                |field: usize| per_cpu.iter().fold(0u64, |sum, lost| sum.wrapping_add(lost[field]));
+            (Cookie(cookie), Lost { events: sum(0), bytes: sum(1) })
+        })
+    }
+
+    pub fn forget_lost(&mut self, cookie: Cookie) {
+        _ = self.lost.remove(&cookie.0);
+    }
+}

@@ -1,0 +1,264 @@
+//! The terms in which a runtime is described.
+//!
+//! A function's name here is its symbol, and may end in `*` to match any rest.
+
+use gcprobe_ebpf::Register;
+
+use crate::{
+    elf::{matches, x86::Term},
+    profile::FrameKind,
+};
+
+pub struct Runtime {
+    pub name: &'static str,
+    /// A binary that has any of these holds the runtime.
+    pub marks: &'static [Mark],
+    /// How to find its functions where they have no symbol. Each may refer to earlier ones.
+    pub hidden: &'static [Hidden],
+    pub probes: &'static [Probe],
+    /// Its own functions. The first part that matches counts, and code without a name that lies
+    /// between the first and the last of them belongs to it too.
+    pub parts: &'static [Part],
+    pub counters: Option<Counters>,
+    pub advice: Advice,
+}
+
+impl Runtime {
+    pub const EMPTY: Self = Self {
+        name: "",
+        marks: &[],
+        hidden: &[],
+        probes: &[],
+        parts: &[],
+        counters: None,
+        advice: Advice::NONE,
+    };
+
+    /// What one of its own functions does.
+    pub fn work_of(&self, function: &str) -> Option<Work> {
+        // Compilers add suffixes such as `.part.0` and `.cold`.
+        let plain = function.split('.').next().unwrap_or(function);
+        let is_named = |pattern: &&str| matches(pattern, function) || matches(pattern, plain);
+        self.parts.iter().find(|part| part.functions.iter().any(is_named)).map(|part| part.work)
+    }
+
+    pub fn owns(&self, function: &str) -> bool {
+        self.work_of(function).is_some()
+            || self.probes.iter().any(|p| matches(p.function, function))
+    }
+}
+
+pub enum Mark {
+    Symbol(&'static str),
+    /// For a runtime that may be linked into a stripped executable.
+    Text(&'static str),
+}
+
+/// A function is recovered when exactly one fits all of its clues.
+pub struct Hidden {
+    pub function: &'static str,
+    pub clues: &'static [Clue],
+}
+
+pub enum Clue {
+    /// It uses a string that holds one of these, which differ between versions.
+    Says(&'static [&'static str]),
+    /// It calls that function at least so many times.
+    Calls(&'static str, usize),
+    /// That function calls it at least so many times.
+    CalledBy(&'static str, usize),
+}
+
+/// A function to probe. The governor arms each on its own.
+#[derive(Clone, Copy, Debug)]
+pub struct Probe {
+    pub function: &'static str,
+    pub role: Role,
+    /// Without it something can't be seen, which `gcprobe probes` and the notes then say.
+    pub needed_for: Option<&'static str>,
+    /// Left out where this other function is found: the one that it only passes its calls to.
+    pub unless: Option<&'static str>,
+}
+
+impl Probe {
+    pub const fn new(function: &'static str, role: Role) -> Self {
+        Self { function, role, needed_for: None, unless: None }
+    }
+
+    pub const fn allocation(function: &'static str, allocation: Allocation) -> Self {
+        Self::new(function, Role::Allocation(allocation))
+    }
+
+    pub const fn needed_for(self, purpose: &'static str) -> Self {
+        Self { needed_for: Some(purpose), ..self }
+    }
+
+    pub const fn unless(self, function: &'static str) -> Self {
+        Self { unless: Some(function), ..self }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Role {
+    Allocation(Allocation),
+    /// Probed only under `--leaks`. It holds the block's address.
+    Free(Register),
+    Collection(&'static [Phase]),
+    Lookup(Key),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Allocation {
+    pub size: Register,
+    /// What `size` is multiplied by.
+    pub count: Register,
+    /// A function may pass a call on only to one in a deeper layer. That is how a call that
+    /// crosses several probes is counted once.
+    pub layer: u8,
+    pub path: Path,
+    pub block: Block,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Path {
+    /// Programs call it, and it sees every such call.
+    Entry,
+    /// Only some calls get here. It can stay armed when the entries can't.
+    Slow,
+    /// A slow path that sees the request rounded up. Requests under this size are left out.
+    Rounded { from_bytes: u64 },
+    /// It hands out a batch of objects of the size asked for, this many bytes as a first guess.
+    Refill { guessed_bytes: u64 },
+}
+
+/// Where the new block's address is, for `--leaks`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Block {
+    /// A collector frees it, or an outer layer is followed instead.
+    Unfollowed,
+    Returned,
+    /// Returned, in place of the block in this register.
+    Replacing(Register),
+    /// Stored through the first argument, when the call returns 0.
+    Stored,
+}
+
+impl Allocation {
+    /// `argument` counts from 0.
+    pub const fn of(argument: usize) -> Self {
+        let size = Register::ARGUMENTS[argument];
+        Self { size, count: Register::NONE, layer: 0, path: Path::Entry, block: Block::Unfollowed }
+    }
+
+    pub const fn times(self, argument: usize) -> Self {
+        Self { count: Register::ARGUMENTS[argument], ..self }
+    }
+
+    pub const fn layer(self, layer: u8) -> Self {
+        Self { layer, ..self }
+    }
+
+    pub const fn path(self, path: Path) -> Self {
+        Self { path, ..self }
+    }
+
+    pub const fn block(self, block: Block) -> Self {
+        Self { block, ..self }
+    }
+}
+
+/// A function that does one part of a collection. They are armed together with it.
+#[derive(Debug)]
+pub struct Phase {
+    pub function: &'static str,
+    pub name: &'static str,
+    /// An incremental collector runs phases on their own. This one then runs once a collection.
+    pub counts_alone: bool,
+}
+
+/// What a timed function is asked for.
+#[derive(Clone, Copy, Debug)]
+pub enum Key {
+    None,
+    /// An address of code or data.
+    Address(Register),
+    /// The path of a library.
+    Library(Register),
+    /// A name, in the library whose `link_map` is `handle`.
+    Symbol {
+        handle: Register,
+        name: Register,
+    },
+}
+
+pub struct Part {
+    pub functions: &'static [&'static str],
+    pub work: Work,
+}
+
+/// What a stack with such a frame on it is doing.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Work {
+    Allocating,
+    Collecting(Option<&'static str>),
+    /// Collecting because the program asked.
+    CollectingOnRequest,
+    LookingUp,
+    /// A lesser function of the runtime. It says nothing when it is not innermost, since some
+    /// of them call back into the program.
+    Helping,
+    /// Generic code that is not to be blamed.
+    Wrapping,
+}
+
+impl Work {
+    pub fn frame_kind(self) -> FrameKind {
+        match self {
+            Self::Allocating | Self::Helping => FrameKind::Allocator,
+            Self::Collecting(_) | Self::CollectingOnRequest => FrameKind::Collector,
+            Self::LookingUp => FrameKind::Loader,
+            Self::Wrapping => FrameKind::Wrapper,
+        }
+    }
+}
+
+/// The runtime's own totals, by the trivial getters that show where they are kept.
+pub struct Counters {
+    /// Heap bytes allocated since the start.
+    pub allocated: &'static str,
+    pub heap: &'static str,
+    pub free: &'static str,
+    /// What a request adds to `allocated`.
+    pub heap_bytes_of: fn(u64) -> u64,
+}
+
+/// [`Counters`] as found in one binary.
+#[derive(Clone)]
+pub struct Variables {
+    pub allocated: Vec<Term>,
+    pub heap: Vec<Term>,
+    pub free: Vec<Term>,
+    pub heap_bytes_of: fn(u64) -> u64,
+}
+
+/// Adds up the words that were read for `terms`.
+pub fn sum_of(terms: &[Term], words: impl IntoIterator<Item = u64>) -> u64 {
+    terms.iter().zip(words).fold(0, |sum: u64, (term, word)| match term.subtracted {
+        true => sum.wrapping_sub(word),
+        false => sum.wrapping_add(word),
+    })
+}
+
+/// See `profile::Advice`.
+pub struct Advice {
+    pub thrash: &'static str,
+    pub explicit_collections: &'static str,
+    pub allocation: &'static str,
+    pub large_objects: &'static str,
+    pub leak: &'static str,
+}
+
+impl Advice {
+    pub const NONE: Self =
+        Self { thrash: "", explicit_collections: "", allocation: "", large_objects: "", leak: "" };
+}

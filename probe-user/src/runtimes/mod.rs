@@ -1,0 +1,22 @@
+//! Where to probe. A runtime is mostly data: how to recognise it, and its probe points by role.
+
+mod boehm;
+mod description;
+mod glibc;
+mod loader;
+mod locate;
+mod module;
+mod recover;
+mod survey;
+mod wrappers;
+
+pub use description::*;
+pub use locate::{Edge, Located, Trap};
+pub use module::{Class, Module, ModuleId, Modules, Wanted};
+pub use survey::{Candidate, survey};
+pub use wrappers::is_wrapper;
+
+pub const NOTHING_TO_PROBE: &str = "nothing to probe: no allocator, collector or loader was \
+    recognised in it; a stripped static binary needs its debug symbols";
+
+static RUNTIMES: &[&Runtime] = &[&boehm::BOEHM, &glibc::GLIBC, &loader::LOADER];

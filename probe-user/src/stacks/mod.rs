@@ -1,0 +1,17 @@
+//! From copied stack bytes to named frames.
+//!
+//! Unwinding runs beside the rings and must keep up with them, so it yields only numbers. Naming
+//! reads debug information, which can take seconds, and runs on a thread of its own.
+
+mod demangle;
+mod lines;
+mod namer;
+mod space;
+mod table;
+mod unwind;
+
+pub use demangle::demangle;
+pub use namer::{Namer, Unnamed};
+pub use space::AddressSpace;
+pub use table::{RawSite, SpotId, Stacks};
+pub use unwind::{Ending, Snapshot, Walk};

@@ -1,0 +1,56 @@
+//! Opens files that a target controls.
+
+use std::{
+    fs::File,
+    io,
+    os::{
+        fd::AsRawFd,
+        unix::fs::{MetadataExt, OpenOptionsExt},
+    },
+    path::Path,
+};
+
+use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
+
+/// One version of one file: an upgrade in place gets a new id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FileId {
+    pub device: u64,
+    pub inode: u64,
+    modified_ns: i128,
+}
+
+impl FileId {
+    pub fn of(metadata: &std::fs::Metadata) -> Self {
+        let modified_ns =
+            i128::from(metadata.mtime()) * 1_000_000_000 + i128::from(metadata.mtime_nsec());
+        Self { device: metadata.dev(), inode: metadata.ino(), modified_ns }
+    }
+}
+
+/// A handle that names a file without opening it, which for a FIFO or a device could hang or act.
+pub fn handle(path: impl AsRef<Path>) -> io::Result<File> {
+    File::options().read(true).custom_flags(libc::O_PATH).open(path)
+}
+
+/// Opens a regular file, and nothing else.
+pub fn open_regular(path: impl AsRef<Path>) -> io::Result<File> {
+    reopen_regular(&handle(path)?)
+}
+
+/// The same, with `..` and symbolic links kept inside `root`.
+pub fn open_regular_in(root: &File, path: &Path) -> io::Result<File> {
+    let how = OpenHow::new()
+        .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
+        .resolve(ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_MAGICLINKS);
+    reopen_regular(&openat2(root, path, how)?.into())
+}
+
+fn reopen_regular(handle: &File) -> io::Result<File> {
+    if !handle.metadata()?.is_file() {
+        return Err(io::Error::other("not a regular file"));
+    }
+    // Without O_NONBLOCK, someone who holds a lease on the file could keep us waiting.
+    let path = format!("/proc/self/fd/{}", handle.as_raw_fd());
+    File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)
+}

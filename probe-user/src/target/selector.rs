@@ -1,0 +1,193 @@
+//! What the user pointed at, and which processes that means.
+
+use std::{
+    collections::BTreeMap,
+    fmt, fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail};
+
+use super::{FileId, Launch, Mapping, Process, all_pids, files};
+use crate::elf::Binary;
+
+pub enum Target {
+    Running(Selector),
+    Command(Launch),
+}
+
+pub enum Selector {
+    /// Every process that has this file's code mapped, now or later.
+    File(PathBuf),
+    /// One process and its descendants.
+    Family(u32),
+    /// Every process in this cgroup or below it, now or later.
+    Cgroup(PathBuf),
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Running(Selector::File(path) | Selector::Cgroup(path)) => path.display().fmt(f),
+            Self::Running(Selector::Family(pid)) => write!(f, "pid {pid}"),
+            Self::Command(launch) => launch.command.join(" ".as_ref()).display().fmt(f),
+        }
+    }
+}
+
+/// Finds a program as a shell would, except that a file in the current folder comes first.
+pub(super) fn find_program(typed: &Path) -> Result<PathBuf> {
+    let is_bare = typed.components().count() == 1 && !typed.is_file();
+    let folders = std::env::var_os("PATH").filter(|_| is_bare).unwrap_or_default();
+    let on_path =
+        std::env::split_paths(&folders).map(|folder| folder.join(typed)).find(|p| p.is_file());
+    let path = on_path.unwrap_or_else(|| typed.into());
+    if path.is_dir() {
+        bail!("{} is a folder; give the service's executable", path.display());
+    }
+    if !path.exists() {
+        let is_number = typed.to_str().is_some_and(|text| text.parse::<u32>().is_ok());
+        let fix =
+            if is_number { "for a process, use --pid" } else { "check the path, or use --pid" };
+        bail!(
+            "{}: no such file{}; {fix}",
+            typed.display(),
+            if is_bare { ", here or on PATH" } else { "" }
+        );
+    }
+    Ok(std::path::absolute(path)?)
+}
+
+pub(super) fn read_binary(path: &Path) -> Result<Binary> {
+    let file =
+        files::open_regular(path).with_context(|| format!("can't read {}", path.display()))?;
+    Binary::read(file, &fs::canonicalize(path)?)
+}
+
+impl Selector {
+    /// The path is kept as typed, so that a symbolic link that a deployment moves is followed.
+    pub fn file(typed: &Path) -> Result<Self> {
+        let path = find_program(typed)?;
+        read_binary(&path)?;
+        Ok(Self::File(path))
+    }
+
+    pub fn family(pid: u32) -> Result<Self> {
+        let status = i32::try_from(pid)
+            .ok()
+            .and_then(|pid| procfs::process::Process::new(pid).ok()?.status().ok());
+        let Some(status) = status else {
+            bail!("there is no process with pid {pid}; find the service's with `pgrep -a NAME`");
+        };
+        // The id of a thread means its process.
+        let pid = status.tgid as u32;
+        if living_memory(pid) == Some(false) {
+            bail!(
+                "pid {pid} is a kernel thread or has ended, so it has nothing to probe; pick another"
+            );
+        }
+        Ok(Self::Family(pid))
+    }
+
+    /// `typed` is a folder of a cgroup file system, or a path as /proc/PID/cgroup shows it.
+    pub fn cgroup(typed: &Path) -> Result<Self> {
+        let relative = typed.strip_prefix("/").unwrap_or(typed);
+        let candidates =
+            std::iter::once(typed.into()).chain(cgroup_roots().map(|root| root.join(relative)));
+        let folder =
+            candidates.into_iter().find(|folder: &PathBuf| folder.join("cgroup.procs").is_file());
+        folder.map(Self::Cgroup).with_context(|| {
+            format!("{} is no cgroup; see /proc/PID/cgroup for a process's", typed.display())
+        })
+    }
+
+    pub fn unit(typed: &str) -> Result<Self> {
+        let has_suffix =
+            [".service", ".scope", ".slice"].iter().any(|suffix| typed.ends_with(suffix));
+        let unit = if has_suffix { typed.into() } else { format!("{typed}.service") };
+        let mut folders = cgroup_roots().flat_map(|root| folders_from(&root));
+        let folder = folders.find(|folder| folder.ends_with(&unit));
+        folder.map(Self::Cgroup).with_context(|| {
+            format!("the unit {unit} is not running; check `systemctl status {unit}`")
+        })
+    }
+
+    /// Whether processes can join later by other means than a fork.
+    pub fn is_open_ended(&self) -> bool {
+        !matches!(self, Self::Family(_))
+    }
+
+    /// The processes that it means at this moment.
+    pub fn pids(&self) -> Vec<u32> {
+        match self {
+            Self::File(_) => all_pids()
+                .filter(|&pid| {
+                    let mappings = Process::open(pid).and_then(|process| process.mappings());
+                    mappings.unwrap_or_default().iter().any(|mapping| self.is_file_of(pid, mapping))
+                })
+                .collect(),
+            Self::Family(root) => {
+                let parents: BTreeMap<_, _> =
+                    all_pids().map(|pid| (pid, Process::parent_of(pid))).collect();
+                let line_of = |pid| std::iter::successors(Some(pid), |pid| *parents.get(pid)?);
+                // The bound is for a loop, which reused pids can make of a slow reading.
+                let descends =
+                    |&pid: &u32| line_of(pid).take(parents.len()).any(|pid| pid == *root);
+                parents.keys().copied().filter(descends).collect()
+            }
+            Self::Cgroup(root) => (folders_from(root).iter())
+                .filter_map(|folder| fs::read_to_string(folder.join("cgroup.procs")).ok())
+                .flat_map(|list| {
+                    list.lines().filter_map(|line| line.parse().ok()).collect::<Vec<_>>()
+                })
+                .filter(|&pid| pid != 0)
+                .collect(),
+        }
+    }
+
+    /// Whether a mapping is of the selected file, or of the one that it replaced.
+    pub fn is_file_of(&self, pid: u32, mapping: &Mapping) -> bool {
+        let Self::File(path) = self else { return false };
+        if mapping.inode == 0 {
+            return false;
+        }
+        let wanted = fs::metadata(path).ok();
+        let process = || Process::open(pid).ok();
+        // Device numbers in /proc differ from stat's on btrfs and overlayfs, so open the file.
+        let is_same_file =
+            wanted.filter(|wanted| wanted.ino() == mapping.inode).is_some_and(|wanted| {
+                let mapped = process()
+                    .and_then(|process| process.open_mapped(mapping).ok()?.metadata().ok());
+                mapped.is_some_and(|mapped| FileId::of(&mapped) == FileId::of(&wanted))
+            });
+        is_same_file
+            || (fs::canonicalize(path).as_ref().unwrap_or(path) == &mapping.path
+                && process().is_some_and(|process| process.shares_our_root()))
+    }
+}
+
+/// Whether a process has memory of its own; `None` where we may not look.
+fn living_memory(pid: u32) -> Option<bool> {
+    match Process::open(pid).and_then(|process| process.mappings()) {
+        Ok(mappings) => Some(!mappings.is_empty()),
+        Err(error) => (error.kind() == std::io::ErrorKind::NotFound).then_some(false),
+    }
+}
+
+/// The unified hierarchy, then the two places that systemd's hybrid layout uses.
+fn cgroup_roots() -> impl Iterator<Item = PathBuf> {
+    ["", "unified", "systemd"].into_iter().map(|name| Path::new("/sys/fs/cgroup").join(name))
+}
+
+fn folders_from(root: &Path) -> Vec<PathBuf> {
+    let mut folders = vec![root.to_path_buf()];
+    let mut next = 0;
+    while let Some(folder) = folders.get(next) {
+        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        let is_folder = |entry: &fs::DirEntry| entry.file_type().is_ok_and(|kind| kind.is_dir());
+        folders.extend(entries.filter(is_folder).map(|entry| entry.path()));
+        next += 1;
+    }
+    folders
+}
