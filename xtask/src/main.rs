@@ -1,7 +1,13 @@
 //! Development tasks, run as `cargo xtask TASK`: one file a task.
 
+mod bench;
+mod demo;
 mod ebpf;
+mod install;
+mod packages;
 mod shell;
+mod test;
+mod workloads;
 
 use std::process::ExitCode;
 
@@ -11,6 +17,14 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Start a misbehaving service and open the TUI on it
+    Demo,
+    /// Run the unit tests, and the end-to-end tests as root
+    Test(test::Args),
+    /// Measure cost and accuracy, beside bpftrace and heaptrack
+    Bench(bench::Args),
+    /// Check that `cargo install --git` of the last commit gives a gcprobe that works
+    Install,
     /// Rebuild the committed eBPF object from probe-ebpf
     Ebpf(ebpf::Args),
 }
@@ -18,6 +32,10 @@ enum Task {
 fn main() -> ExitCode {
     let task = Task::parse();
     let outcome = shell::enter_repository().and_then(|()| match task {
+        Task::Demo => demo::run(),
+        Task::Test(args) => test::run(&args),
+        Task::Bench(args) => bench::run(&args),
+        Task::Install => install::run(),
         Task::Ebpf(args) => ebpf::run(&args),
     });
     match outcome {

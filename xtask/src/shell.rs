@@ -2,8 +2,9 @@
 
 use std::{
     env,
+    ffi::OsStr,
     path::{Path, PathBuf},
-    process::{Command, Stdio},
+    process::{Child, Command, Stdio},
 };
 
 use anyhow::{Context, Result, ensure};
@@ -31,6 +32,43 @@ pub fn cargo() -> Command {
         }
     }
     cargo
+}
+
+/// Builds gcprobe for release, and gives its path.
+pub fn build_gcprobe(features: &str) -> Result<PathBuf> {
+    cargo().args(["build", "--release", "--package=gcprobe", "--features", features]).run()?;
+    Ok(target_dir()?.join("release/gcprobe"))
+}
+
+pub fn is_root() -> Result<bool> {
+    Ok(Command::new("id").arg("-u").read()?.trim() == "0")
+}
+
+/// The program as root: through sudo, unless we are root already.
+pub fn as_root(program: impl AsRef<OsStr>) -> Result<Command> {
+    if is_root()? {
+        return Ok(Command::new(program));
+    }
+    let mut sudo = Command::new("sudo");
+    sudo.arg(program);
+    Ok(sudo)
+}
+
+/// A child that is killed when dropped.
+pub struct Background(pub Child);
+
+impl Background {
+    pub fn start(command: &mut Command) -> Result<Self> {
+        let child = command.stdin(Stdio::null()).spawn();
+        child.map(Self).with_context(|| format!("can't run {}", command.get_program().display()))
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
 }
 
 pub trait Run {

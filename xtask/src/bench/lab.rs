@@ -1,0 +1,155 @@
+//! Runs a workload under each tracer, and gathers its own account and the tracer's.
+
+use std::{
+    env, fs,
+    io::read_to_string,
+    path::{Path, PathBuf},
+    process::{self, Command, Stdio},
+};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use crate::shell::{Background, Run};
+
+const LIBRARIES: &str = "/usr/lib/x86_64-linux-gnu";
+
+pub struct Lab {
+    pub rounds: u32,
+    gcprobe: PathBuf,
+    workloads: PathBuf,
+    scratch: PathBuf,
+}
+
+/// A function in a library of the system.
+#[derive(Clone, Copy)]
+pub struct Function {
+    pub library: &'static str,
+    pub name: &'static str,
+}
+
+pub struct Outcome {
+    /// The workload's own account.
+    pub truth: Value,
+    /// gcprobe's JSON report, or for a peer the one total that it gives.
+    pub report: Value,
+}
+
+impl Lab {
+    pub fn new(gcprobe: &Path, workloads: &Path, rounds: u32) -> Result<Self> {
+        let scratch = env::temp_dir().join(format!("gcprobe-bench-{}", process::id()));
+        fs::create_dir(&scratch)?;
+        Ok(Self { rounds, gcprobe: gcprobe.canonicalize()?, workloads: workloads.into(), scratch })
+    }
+
+    pub fn gcprobe(&self) -> Command {
+        let mut gcprobe = Command::new(&self.gcprobe);
+        // Workloads run as root under every tracer alike.
+        gcprobe.current_dir(&self.workloads).env_remove("SUDO_UID").env_remove("SUDO_USER");
+        gcprobe
+    }
+
+    /// `line` is a workload's name and its arguments.
+    pub fn workload(&self, line: &str) -> Command {
+        let mut env = Command::new("env");
+        env.args(words(line)).current_dir(&self.workloads);
+        env
+    }
+
+    pub fn repeat<T>(&self, mut round: impl FnMut() -> Result<T>) -> Result<Vec<T>> {
+        (0..self.rounds).map(|_| round()).collect()
+    }
+
+    pub fn untraced(&self, line: &str) -> Result<Value> {
+        account_in(&self.workload(line).read()?)
+    }
+
+    /// `record` or `top`, writing to the lab's one recording. The caller adds the target.
+    pub fn capture(&self, subcommand: &str) -> Result<Command> {
+        let recording = self.scratch.join("recording");
+        if recording.exists() {
+            fs::remove_file(&recording)?;
+        }
+        let mut gcprobe = self.gcprobe();
+        gcprobe.args([subcommand, "-o"]).arg(recording);
+        gcprobe.stdout(Stdio::piped()).stderr(fs::File::create(self.scratch.join("stderr"))?);
+        Ok(gcprobe)
+    }
+
+    pub fn launch(&self, options: &[&str], line: &str) -> Result<Background> {
+        Background::start(self.capture("record")?.args(options).arg("--").args(words(line)))
+    }
+
+    pub fn finish(&self, mut gcprobe: Background) -> Result<Outcome> {
+        let stdout = read_to_string(gcprobe.0.stdout.take().context("stdout is piped")?)?;
+        let status = gcprobe.0.wait()?;
+        let said = fs::read_to_string(self.scratch.join("stderr"))?;
+        ensure!(status.success(), "gcprobe failed ({status}): {said}");
+        Ok(Outcome { truth: account_in(&stdout)?, report: self.report(&[])? })
+    }
+
+    pub fn traced(&self, options: &[&str], line: &str) -> Result<Outcome> {
+        self.finish(self.launch(options, line)?)
+    }
+
+    /// On the latest recording, which may be unfinished.
+    pub fn report(&self, options: &[&str]) -> Result<Value> {
+        let mut report = self.gcprobe();
+        report.arg("report").arg(self.scratch.join("recording")).arg("--format=json");
+        Ok(serde_json::from_str(&quietly(report.args(options))?.0)?)
+    }
+
+    /// The report is the sum of the function's first argument over all stacks.
+    pub fn under_bpftrace(&self, function: Function, line: &str) -> Result<Outcome> {
+        // Older versions plant the probe in every process that maps the file, whatever the filter
+        // says. So the workload gets a copy of the library that nothing else maps.
+        let copy = self.scratch.join(function.library);
+        fs::copy(Path::new(LIBRARIES).join(function.library), &copy)?;
+        let probe = format!("uprobe:{}:{}", copy.display(), function.name);
+        let script = format!("{probe} /pid == cpid/ {{ @[ustack] = sum(arg0); }}");
+        let command = format!("/usr/bin/env LD_LIBRARY_PATH={} ./{line}", self.scratch.display());
+        let mut bpftrace = Command::new("bpftrace");
+        bpftrace.args(["-e", &script, "-c", &command]).current_dir(&self.workloads);
+        let (stdout, _) = quietly(&mut bpftrace)?;
+        let sums = stdout.lines().filter_map(|line| line.rsplit_once("]: ")?.1.parse::<f64>().ok());
+        Ok(Outcome { report: sums.sum::<f64>().into(), truth: account_in(&stdout)? })
+    }
+
+    /// The report is its count of allocations.
+    pub fn under_heaptrack(&self, line: &str) -> Result<Outcome> {
+        let mut heaptrack = Command::new("heaptrack");
+        heaptrack.arg("-o").arg(self.scratch.join("heaptrack")).args(words(line));
+        let (stdout, stderr) = quietly(heaptrack.current_dir(&self.workloads))?;
+        let count = |line: &str| line.trim().strip_prefix("allocations:")?.trim().parse().ok();
+        let calls: f64 = stderr.lines().find_map(count).context("heaptrack gave no count")?;
+        Ok(Outcome { truth: account_in(&stdout)?, report: calls.into() })
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        _ = fs::remove_dir_all(&self.scratch);
+    }
+}
+
+fn words(line: &str) -> Vec<String> {
+    format!("./{line}").split(' ').map(String::from).collect()
+}
+
+/// Gives stdout and stderr, and shows the latter only on failure.
+fn quietly(command: &mut Command) -> Result<(String, String)> {
+    let output = command.output()?;
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|b| String::from_utf8_lossy(&b).into());
+    ensure!(output.status.success(), "{} failed: {stderr}", command.get_program().display());
+    Ok((stdout, stderr))
+}
+
+fn account_in(stdout: &str) -> Result<Value> {
+    let line = stdout.lines().rfind(|line| line.starts_with('{'));
+    Ok(serde_json::from_str(line.context("the workload gave no account of itself")?)?)
+}
+
+pub fn signal(process: &Background, name: &str) -> Result<()> {
+    Command::new("kill").args(["-s", name, &process.0.id().to_string()]).run()
+}

@@ -1,0 +1,104 @@
+//! Cost and accuracy, as Markdown tables. docs/performance.md explains the method.
+//!
+//! A machine's speed drifts, so every cost is a ratio of runs that take turns.
+
+mod accuracy;
+mod cost;
+mod footprint;
+mod governor;
+mod lab;
+mod table;
+
+use std::{env, path::PathBuf, process::Command};
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+
+use self::{lab::Lab, table::Table};
+use crate::{
+    packages,
+    shell::{self, Run},
+    workloads,
+};
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Section {
+    /// Slowdown and longest stall on `stalls`, also with gcprobe stopped or starved
+    Stalls,
+    /// The default mode's slowdown and accuracy on each workload
+    Cost,
+    /// `--exact` beside bpftrace and heaptrack
+    Peers,
+    /// How fast the governor settles and reacts
+    Governor,
+    /// gcprobe's own CPU and memory, and how fast it starts and ends
+    Footprint,
+    /// gcprobe's own time and memory with 10,000 and 100,000 distinct stacks
+    Stacks,
+    /// The size of long recordings, and the cost of reporting on them
+    Recording,
+    /// The TUI's answer to a key with 100,000 sites
+    Redraw,
+    /// gcprobe's memory over ten minutes; runs only when named
+    Memory,
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The sections to run [default: all but memory]
+    sections: Vec<Section>,
+    /// How many times each measurement is repeated
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// Measure this binary, and build none
+    #[arg(long, value_name = "PATH")]
+    gcprobe: Option<PathBuf>,
+    /// The built workloads: given to the run as root, which builds nothing
+    #[arg(long, hide = true, requires = "gcprobe")]
+    workloads: Option<PathBuf>,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    if let (Some(gcprobe), Some(workloads)) = (&args.gcprobe, &args.workloads) {
+        return measure(&Lab::new(gcprobe, workloads, args.rounds)?, &args.sections);
+    }
+    packages::ensure(packages::FOR_BENCHMARKS)?;
+    let mut again = shell::as_root(env::current_exe()?)?;
+    again.args(env::args_os().skip(1)).arg("--workloads").arg(workloads::build()?);
+    if args.gcprobe.is_none() {
+        again.arg("--gcprobe").arg(shell::build_gcprobe("bench")?);
+    }
+    again.run()
+}
+
+fn measure(lab: &Lab, named: &[Section]) -> Result<()> {
+    let kernel = Command::new("uname").arg("-srm").read()?;
+    let cores = std::thread::available_parallelism()?;
+    println!("{}, {cores} cores, {} rounds", kernel.trim(), lab.rounds);
+    let is_wanted = |section: &&Section| match named {
+        [] => **section != Section::Memory,
+        named => named.contains(section),
+    };
+    for section in Section::value_variants().iter().filter(is_wanted) {
+        let value = section.to_possible_value().context("every section has a name")?;
+        println!("\n### {}\n", value.get_help().context("every section has a title")?);
+        let table = match section {
+            Section::Stalls => governor::stalls(lab),
+            Section::Cost => cost::default_mode(lab),
+            Section::Peers => cost::peers(lab),
+            Section::Governor => governor::reactions(lab),
+            Section::Footprint => footprint::own_cost(lab),
+            Section::Stacks => footprint::stacks(lab),
+            Section::Memory => footprint::memory(lab),
+            Section::Recording | Section::Redraw => built_in(lab, value.get_name()),
+        };
+        print!("{}", table.with_context(|| format!("in the section `{}`", value.get_name()))?);
+    }
+    Ok(())
+}
+
+/// A benchmark that needs gcprobe's insides, and prints its figures as JSON.
+fn built_in(lab: &Lab, name: &str) -> Result<Table> {
+    let figures = serde_json::from_str(&lab.gcprobe().args(["bench", name]).read()?)?;
+    Ok(Table::of_json(&figures))
+}

@@ -1,0 +1,19 @@
+//! The programs in tests/workloads.
+
+use std::{path::PathBuf, process::Command};
+
+use anyhow::Result;
+
+use crate::{
+    packages,
+    shell::{self, Run},
+};
+
+/// Builds them where the end-to-end tests look for them, and gives that folder.
+pub fn build() -> Result<PathBuf> {
+    packages::ensure(packages::FOR_WORKLOADS)?;
+    let folder = shell::target_dir()?.join("tmp/workloads");
+    let out = format!("OUT={}", folder.display());
+    Command::new("make").args(["-sC", "tests/workloads", &out]).run()?;
+    Ok(folder)
+}
