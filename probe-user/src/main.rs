@@ -24,7 +24,11 @@ use std::process::ExitCode;
 use clap::Parser;
 
 fn main() -> ExitCode {
-    env_logger::Builder::from_env(env_logger::Env::new().filter_or("GCPROBE_LOG", "off")).init();
+    // The loader's own debug lines run to thousands.
+    env_logger::Builder::from_env(env_logger::Env::new().filter_or("GCPROBE_LOG", "off"))
+        .filter_module("aya_obj", log::LevelFilter::Off)
+        .filter_module("aya::", log::LevelFilter::Off)
+        .init();
     cli::Cli::parse().run().unwrap_or_else(|error| {
         eprintln!("gcprobe: {}", show::text(&format!("{error:#}")));
         ExitCode::FAILURE

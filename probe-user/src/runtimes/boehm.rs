@@ -48,10 +48,11 @@ pub static BOEHM: Runtime = Runtime {
             function: "GC_mark_some",
             clues: &[Says(&["Marked from %"]), CalledBy("GC_stopped_mark", 1)],
         },
+        Hidden { function: "GC_finalize", clues: &[Says(&["Finalization cycle involving"])] },
         Hidden { function: "GC_mark_local", clues: &[Says(&["Starting mark helper"])] },
         Hidden {
             function: "GC_mark_from",
-            clues: &[CalledBy("GC_mark_some", 3), CalledBy("GC_mark_local", 1)],
+            clues: &[CalledBy("GC_mark_some", 3), CalledBy("GC_finalize", 1)],
         },
     ],
     probes: &[

@@ -14,7 +14,7 @@ pub use description::*;
 pub use locate::{Edge, Located, Trap};
 pub use module::{Class, Module, ModuleId, Modules, Wanted};
 pub use survey::{Candidate, survey};
-pub use wrappers::is_wrapper;
+pub use wrappers::{is_standard_library, is_wrapper};
 
 pub const NOTHING_TO_PROBE: &str = "nothing to probe: no allocator, collector or loader was \
     recognised in it; a stripped static binary needs its debug symbols";

@@ -37,6 +37,23 @@ const NAMES: &[&str] = &[
 /// Inlined code may have only a bare name, and is known by its source file.
 const LIBRARY_SOURCES: &[&str] = &["/include/c++/", "/rustc/"];
 
+/// Starts of file names. `fopen` and `getline` allocate, and their caller is to blame.
+const STANDARD_LIBRARIES: &[&str] = &[
+    "libc.so",
+    "libc-2.",
+    "ld-linux",
+    "ld-2.",
+    "ld-musl",
+    "libdl",
+    "libstdc++",
+    "libc++",
+    "libgcc_s",
+];
+
+pub fn is_standard_library(file_name: &str) -> bool {
+    STANDARD_LIBRARIES.iter().any(|start| file_name.starts_with(start))
+}
+
 pub fn is_wrapper(function: &str, file: Option<&str>) -> bool {
     // A Rust method reads `<T as alloc::…>::name` or `<alloc::…>::name`.
     let generic_owner =

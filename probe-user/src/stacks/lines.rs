@@ -7,7 +7,7 @@ use gimli::{EndianArcSlice, LittleEndian};
 use super::demangle;
 use crate::{
     profile::{Frame, FrameKind, Name},
-    runtimes::{Module, Work, is_wrapper},
+    runtimes::{Module, Work, is_standard_library, is_wrapper},
 };
 
 /// Deeper inlining than this is a damaged file.
@@ -54,6 +54,7 @@ impl Lines {
             frame.module = Some(self.path.clone());
             frame.kind = match work.map(Work::frame_kind) {
                 Some(kind) => kind,
+                None if is_standard_library(&module.binary.file_name()) => FrameKind::Wrapper,
                 None if is_wrapper(&frame.function, frame.file.as_deref()) => FrameKind::Wrapper,
                 None => FrameKind::Program,
             };

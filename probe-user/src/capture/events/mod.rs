@@ -153,11 +153,9 @@ impl Events {
             let spot = self.stacks.spot(spot);
             points.in_module(spot.module?, spot.class.allocation?)
         });
-        let any_inside = |is_it: fn(Work) -> bool| {
-            spots[..inside].iter().filter_map(|&spot| work(spot)).any(is_it)
-        };
-        let was_asked_to_collect = any_inside(|work| work == Work::CollectingOnRequest);
-        let is_collecting = any_inside(|work| matches!(work, Work::Collecting(_)));
+        let works = || spots.iter().filter_map(|&spot| work(spot));
+        let was_asked_to_collect = works().any(|work| work == Work::CollectingOnRequest);
+        let is_collecting = works().any(|work| matches!(work, Work::Collecting(_)));
         // A runtime's own thread has no caller outside it.
         let outside = &spots[inside.min(spots.len() - 1)..];
         Caller {

@@ -12,6 +12,7 @@ use super::{
     Hit, Rows, Sample, What,
     exposure::{Exposure, exposure},
     ledger::Ledger,
+    pool::{Weighed, count_by_site, share_counter},
 };
 use crate::{
     capture::warden::{Coverage, ProbeKey},
@@ -60,13 +61,6 @@ enum State {
     Continuous,
     Sampled { since_ns: u64 },
     Blind,
-}
-
-#[derive(Clone)]
-struct Weighed {
-    sample: Sample,
-    exposure: Exposure,
-    calls: f64,
 }
 
 impl Estimator {
@@ -224,11 +218,8 @@ impl Estimator {
         }
         let mut suspects = std::mem::take(&mut self.suspects);
         let in_pool: FxHashSet<_> = pool.iter().map(|weighed| weighed.sample.site()).collect();
-        self.seen_sites.extend(
-            suspects.iter().filter_map(Sample::site).filter(|site| in_pool.contains(&Some(*site))),
-        );
-        // What is left was a burst that ended unseen.
-        let frequent = tally(suspects.iter());
+        // Those that the window does not have were a burst, which ended unseen.
+        let frequent = count_by_site(suspects.iter());
         suspects.retain(|call| {
             !in_pool.contains(&call.site()) && frequent[&call.site()] >= CONVINCING_SIGHTINGS
         });
@@ -242,33 +233,17 @@ impl Estimator {
         outside: &impl Outside,
         rows: &mut Rows,
     ) {
-        let exposure = Exposure { ns: 1.0, is_bound: false };
-        let guessed =
-            |sample: Sample| Weighed { calls: sample.batch().unwrap_or(1.0), exposure, sample };
-        pool.extend(self.refills.drain(..).map(guessed));
+        pool.extend(self.refills.drain(..).map(Weighed::alone));
         for (&runtime, ledger) in &mut self.ledgers {
+            let Some(bytes) = ledger.read(outside.counter(runtime)) else { continue };
             let is_counted =
                 |sample: &Sample| sample.runtime == runtime && sample.heap_bytes().is_some();
-            let Some(mut bytes) = ledger.read(outside.counter(runtime)).map(|bytes| bytes as f64)
-            else {
-                continue;
-            };
-            let mut ended: Vec<_> =
-                burst.extract_if(.., |call| is_counted(call)).map(guessed).collect();
-            let mut ongoing: Vec<_> =
-                pool.extract_if(.., |weighed| is_counted(&weighed.sample)).collect();
-            // A window that could be timed accounts for its own bytes, and the burst for the rest.
-            if !ended.is_empty() && !ongoing.iter().any(|weighed| weighed.exposure.is_bound) {
-                let timed = heap_bytes(&ongoing).min(bytes);
-                share_out(bytes - timed, &mut ended);
-                pool.append(&mut ended);
-                bytes = timed;
-            }
-            share_out(bytes, &mut ongoing);
+            let ended = burst.extract_if(.., |call| is_counted(call)).collect();
+            let mut ongoing = pool.extract_if(.., |weighed| is_counted(&weighed.sample)).collect();
+            burst.extend(share_counter(bytes as f64, &mut ongoing, ended, &self.seen_sites));
             pool.append(&mut ongoing);
-            burst.extend(ended.into_iter().map(|weighed| weighed.sample));
         }
-        let frequent = tally(pool.iter().map(|weighed| &weighed.sample));
+        let frequent = count_by_site(pool.iter().map(|weighed| &weighed.sample));
         for Weighed { sample, exposure, calls } in &pool {
             self.carry += calls;
             let calls = self.carry as u64;
@@ -320,25 +295,5 @@ impl Estimator {
             self.note_gap(probe, state);
         }
         gaps
-    }
-}
-
-fn tally<'a>(samples: impl Iterator<Item = &'a Sample>) -> FxHashMap<Option<SiteId>, usize> {
-    let mut counts = FxHashMap::default();
-    samples.for_each(|sample| *counts.entry(sample.site()).or_default() += 1);
-    counts
-}
-
-fn heap_bytes(pool: &[Weighed]) -> f64 {
-    pool.iter().map(|weighed| weighed.calls * weighed.sample.heap_bytes().unwrap_or(0) as f64).sum()
-}
-
-/// Scales a pool to a known number of heap bytes, which also makes a bound an estimate.
-fn share_out(bytes: f64, pool: &mut [Weighed]) {
-    let factor = bytes / heap_bytes(pool).max(f64::MIN_POSITIVE);
-    for weighed in pool.iter_mut().filter(|weighed| weighed.calls > 0.0) {
-        weighed.calls *= factor;
-        weighed.exposure.is_bound = false;
-        weighed.sample = weighed.sample.in_heap_bytes();
     }
 }

@@ -5,7 +5,10 @@ mod collections;
 mod estimator;
 mod exposure;
 mod ledger;
+mod pool;
 mod rows;
+#[cfg(test)]
+mod simulation;
 
 pub use blocks::Blocks;
 pub use collections::{Collections, HeapAfter, Opening};

@@ -1,0 +1,70 @@
+//! Samples with the number of calls that each stands for.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{Sample, exposure::Exposure};
+use crate::profile::SiteId;
+
+#[derive(Clone)]
+pub struct Weighed {
+    pub sample: Sample,
+    pub exposure: Exposure,
+    pub calls: f64,
+}
+
+impl Weighed {
+    /// A sample from no window: one call, or one batch.
+    pub fn alone(sample: Sample) -> Self {
+        let exposure = Exposure { ns: 1.0, is_bound: false };
+        Self { calls: sample.batch().unwrap_or(1.0), exposure, sample }
+    }
+}
+
+pub fn count_by_site<'a>(
+    samples: impl Iterator<Item = &'a Sample>,
+) -> FxHashMap<Option<SiteId>, usize> {
+    let mut counts = FxHashMap::default();
+    samples.for_each(|sample| *counts.entry(sample.site()).or_default() += 1);
+    counts
+}
+
+/// Gives `bytes` of a runtime's own counter to the samples of a window, and to those of a burst
+/// that ended before it. Returns the burst's samples if nothing can be said of their share.
+pub fn share_counter(
+    mut bytes: f64,
+    pool: &mut Vec<Weighed>,
+    burst: Vec<Sample>,
+    steady_sites: &FxHashSet<SiteId>,
+) -> Vec<Sample> {
+    let mut ended: Vec<_> = burst.into_iter().map(Weighed::alone).collect();
+    let mut unexplained = Vec::new();
+    if ended.is_empty() || pool.iter().any(|weighed| weighed.exposure.is_bound) {
+        unexplained.extend(ended.drain(..).map(|weighed| weighed.sample));
+    } else {
+        // A window that could be timed accounts for its own bytes, and the burst for the rest.
+        let timed = heap_bytes(pool).min(bytes);
+        scale_to(bytes - timed, &mut ended);
+        bytes = timed;
+    }
+    scale_to(bytes, pool);
+    for weighed in pool.iter_mut() {
+        // The counter makes a bound an estimate, except for a site in its first window: that may
+        // be a burst whose end will be put down to whatever the next window sees.
+        weighed.exposure.is_bound &=
+            weighed.sample.site().is_some_and(|site| !steady_sites.contains(&site));
+    }
+    pool.append(&mut ended);
+    unexplained
+}
+
+fn heap_bytes(pool: &[Weighed]) -> f64 {
+    pool.iter().map(|weighed| weighed.calls * weighed.sample.heap_bytes().unwrap_or(0) as f64).sum()
+}
+
+fn scale_to(bytes: f64, pool: &mut [Weighed]) {
+    let factor = bytes / heap_bytes(pool).max(f64::MIN_POSITIVE);
+    for weighed in pool.iter_mut().filter(|weighed| weighed.calls > 0.0) {
+        weighed.calls *= factor;
+        weighed.sample = weighed.sample.in_heap_bytes();
+    }
+}
