@@ -114,13 +114,13 @@ impl Points {
             let point = maps.add_point(Point { trap_ns: self.trap_ns(trap), ..trap.point })?;
             uprobes.push(Uprobe {
                 offset: trap.file_offset,
-                semaphore_offset: 0,
+                semaphore_offset: trap.semaphore_offset,
                 cookie: point.into(),
             });
         }
         let spec = ProbeSpec {
             key: ProbeKey(uprobes[0].cookie as u16),
-            is_precious: matches!(located.probe.role, Role::Collection(_)),
+            is_precious: matches!(located.probe.role, Role::Collection(_) | Role::Pauses(_)),
             // Our own descriptor, which holds even if the file is deleted or in another namespace.
             path: format!("/proc/{}/fd/{}", std::process::id(), module.binary.file.as_raw_fd())
                 .into(),

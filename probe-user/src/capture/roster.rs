@@ -176,6 +176,12 @@ impl Roster {
                 traced.subject.variables.insert(runtime, (variables.clone(), bias));
                 traced.estimator.has_counter(runtime, &traced.subject);
             }
+            if let Some(new) = found.runtime.inspector
+                && !traced.subject.inspectors.contains_key(&runtime)
+            {
+                traced.subject.inspectors.insert(runtime, new(module, bias).into());
+                traced.estimator.has_counter(runtime, &traced.subject);
+            }
             found.missing.iter().for_each(|missing| self.notes.say(missing));
         }
         let installed = self.points.install(module, &mut self.maps).unwrap_or_else(|error| {
@@ -297,10 +303,16 @@ impl Roster {
                     self.points.probe(probe).is_some_and(|known| known.spec.is_precious);
                 if is_collection && coverage != Coverage::Continuous {
                     traced.collections.abandon();
+                    traced.pauses = Default::default();
+                }
+                if let Some(known) = self.points.probe(probe) {
+                    traced.refill_counters.retain(|&(runtime, _), _| runtime != known.runtime);
                 }
             }
             Report::Window { pid, opened_ns } => {
                 let Some(traced) = self.traced.get_mut(&pid) else { return 0 };
+                traced.pauses.close_window();
+                traced.refill_counters.retain(|_, &mut (_, in_window)| !in_window);
                 traced.estimator.close_window(opened_ns, at_ns, &traced.subject, rows);
             }
             Report::Failed { pid, probe, error } if self.traced.contains_key(&pid) => {

@@ -1,20 +1,23 @@
 //! All that is kept about one traced process.
 
-use std::{cell::Cell, sync::Arc};
+use std::{
+    cell::{Cell, RefCell},
+    sync::Arc,
+};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     keys::KeyCache,
     points::{Known, Points},
-    tally::{Blocks, Collections, Estimator, Opening, Outside, Rows},
+    tally::{Blocks, Collections, Estimator, OpenPauses, Opening, Outside, Rows},
     warden::ProbeKey,
 };
 use crate::{
     elf::x86::Term,
     kernel::now_ns,
     profile::{self, Gap, Name, RuntimeId, SiteId, StackId, Tick},
-    runtimes::{Role, Variables, sum_of},
+    runtimes::{Activation, Inspector, Role, Step, Unwinding, Variables, sum_of},
     stacks::AddressSpace,
     target::Process,
 };
@@ -28,6 +31,9 @@ pub struct Traced {
     pub linked_task: u32,
     pub estimator: Estimator,
     pub collections: Collections,
+    pub pauses: OpenPauses,
+    /// The last reading of each `Weight::Growth`, and whether it was in a window.
+    pub refill_counters: FxHashMap<(RuntimeId, u64), (u64, bool)>,
     pub blocks: Blocks,
     pub keys: KeyCache,
     pub threads: FxHashMap<u32, ThreadState>,
@@ -43,6 +49,7 @@ pub struct Subject {
     pub runtimes: Vec<RuntimeId>,
     /// With the load bias of their module.
     pub variables: FxHashMap<RuntimeId, (Variables, u64)>,
+    pub inspectors: FxHashMap<RuntimeId, RefCell<Box<dyn Inspector>>>,
     /// When `busy_share` was last asked, and the CPU time then.
     busy_since_ns: Cell<(u64, u64)>,
 }
@@ -65,6 +72,32 @@ pub struct LastAllocation {
 }
 
 impl Subject {
+    pub fn inspect<T>(
+        &self,
+        runtime: RuntimeId,
+        ask: impl FnOnce(&mut dyn Inspector) -> T,
+    ) -> Option<T> {
+        // The pid of a process that has ended may be another's by now.
+        let inspector =
+            self.inspectors.get(&runtime).filter(|_| !self.process.threads.is_empty())?;
+        Some(ask(inspector.borrow_mut().as_mut()))
+    }
+
+    pub fn step(&self, frame: Activation, walk: &mut dyn Unwinding) -> Step {
+        let mut steps =
+            self.inspectors.values().map(|it| it.borrow_mut().step(&self.process, frame, walk));
+        steps.find(|step| !matches!(step, Step::NotMine)).unwrap_or(Step::NotMine)
+    }
+
+    pub fn notes(&self) -> impl Iterator<Item = String> {
+        self.inspectors.values().flat_map(|inspector| inspector.borrow_mut().notes())
+    }
+
+    fn heap_bytes(&self, runtime: RuntimeId) -> Option<u64> {
+        self.read(runtime, |variables| &variables.heap)
+            .or_else(|| self.inspect(runtime, |it| it.heap_bytes(&self.process))?)
+    }
+
     fn read(&self, runtime: RuntimeId, terms: fn(&Variables) -> &[Term]) -> Option<u64> {
         let (variables, bias) = self.variables.get(&runtime)?;
         let read = || {
@@ -83,6 +116,7 @@ impl Subject {
 impl Outside for Subject {
     fn counter(&self, runtime: RuntimeId) -> Option<u64> {
         self.read(runtime, |variables| &variables.allocated)
+            .or_else(|| self.inspect(runtime, |it| it.allocated_bytes(&self.process))?)
     }
 
     fn busy_share(&self) -> f64 {
@@ -102,12 +136,15 @@ impl Traced {
                 process,
                 runtimes: Vec::new(),
                 variables: FxHashMap::default(),
+                inspectors: FxHashMap::default(),
                 busy_since_ns: Cell::new((now_ns(), cpu_ns)),
             },
             space,
             probes: FxHashMap::default(),
             estimator: Estimator::default(),
             collections: Collections::default(),
+            pauses: OpenPauses::default(),
+            refill_counters: FxHashMap::default(),
             blocks: Blocks::default(),
             keys: KeyCache::default(),
             threads: FxHashMap::default(),
@@ -131,6 +168,7 @@ impl Traced {
         self.subject.process.refresh();
         (self.subject.runtimes, self.subject.variables) = Default::default();
         (self.space, self.keys, self.threads) = Default::default();
+        (self.subject.inspectors, self.pauses, self.refill_counters) = Default::default();
         self.collections.abandon();
         self.blocks.clear();
     }
@@ -163,8 +201,7 @@ impl Traced {
         // The kernel's account goes with the process.
         let sampled = self.cpu_ns + std::mem::take(&mut self.sampled_cpu_ns);
         let cpu_ns = Process::cpu_ns_of(pid).filter(|_| is_alive).unwrap_or(sampled);
-        let heaps =
-            self.subject.variables.keys().filter_map(|&id| self.subject.read(id, |v| &v.heap));
+        let heaps = self.subject.runtimes.iter().filter_map(|&id| self.subject.heap_bytes(id));
         tick.processes.push(profile::Process {
             pid,
             command: self.subject.process.command.as_str().into(),

@@ -112,7 +112,8 @@ fn role(role: Role) -> &'static str {
             Route::Refill { .. } => "refill",
         },
         Role::Free(_) => "free",
-        Role::Collection(_) => "collection",
+        Role::Collection(_) | Role::Pauses(_) => "collection",
+        Role::Refill(_) => "refill",
         Role::Lookup(_) => "lookup",
     }
 }

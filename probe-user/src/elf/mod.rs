@@ -7,6 +7,7 @@ mod code;
 mod frames;
 mod references;
 mod symbols;
+pub mod usdt;
 pub mod x86;
 
 use std::{
@@ -38,6 +39,7 @@ pub struct Binary {
     pub path: PathBuf,
     pub symbols: Symbols,
     pub frames: CallFrames,
+    pub usdt: Vec<usdt::Usdt>,
     /// The libraries that it asks for, and where it asks that they be looked for.
     pub needed: Vec<String>,
     pub search_path: Vec<String>,
@@ -85,8 +87,9 @@ impl Binary {
         let symbols = Symbols::read(&elf);
         let needed = dynamic_strings(&elf, &[object::elf::DT_NEEDED]);
         let search_path = dynamic_strings(&elf, &[object::elf::DT_RUNPATH, object::elf::DT_RPATH]);
+        let usdt = usdt::read(&elf);
         drop(elf);
-        Ok(Self { file, path: path.into(), symbols, frames, needed, search_path, segments })
+        Ok(Self { file, path: path.into(), symbols, frames, usdt, needed, search_path, segments })
     }
 
     pub fn file_name(&self) -> std::borrow::Cow<'_, str> {
@@ -102,7 +105,12 @@ impl Binary {
 
     /// Where an address of code is in the file.
     pub fn code_offset(&self, address: u64) -> Option<u64> {
-        let segment = self.segment_of(address).filter(|segment| segment.executable)?;
+        self.segment_of(address).filter(|segment| segment.executable)?;
+        self.file_offset(address)
+    }
+
+    pub fn file_offset(&self, address: u64) -> Option<u64> {
+        let segment = self.segment_of(address)?;
         Some(segment.file_offset + (address - segment.addresses.start))
     }
 

@@ -82,6 +82,10 @@ impl Instruction {
         self.0.mnemonic() == Mnemonic::Endbr64
     }
 
+    pub fn is_nop(&self) -> bool {
+        self.0.mnemonic() == Mnemonic::Nop
+    }
+
     /// Whether the kernel emulates it. Any other is single-stepped, at a second trap.
     pub fn is_emulated(&self) -> bool {
         let code = &self.0;
@@ -132,6 +136,15 @@ fn register(operand: Operand) -> Option<Register> {
         Operand::R15 => Register::R15,
         _ => return None,
     })
+}
+
+/// The register that an assembler's name, such as `%edi`, is the low part of.
+pub fn register_named(name: &str) -> Option<Register> {
+    let name = name.strip_prefix('%')?.to_uppercase();
+    // The decoder spells `r8b` as `R8L`.
+    let name = name.strip_suffix('B').map_or(name.clone(), |number| format!("{number}L"));
+    let is_it = |operand: &Operand| operand.is_gpr() && format!("{operand:?}") == name;
+    Operand::values().find(is_it).filter(|_| !name.ends_with('H')).and_then(register)
 }
 
 /// A variable that a getter adds to its result, or subtracts from it.

@@ -125,6 +125,7 @@ pub static BOEHM: Runtime = Runtime {
         // One byte more, so that a pointer just past the end keeps it alive, in 16-byte granules.
         heap_bytes_of: |size| size.saturating_add(16) & !15,
     }),
+    inspector: None,
     advice: Advice {
         thrash: "Or start with a larger GC_INITIAL_HEAP_SIZE, so that collections come less often.",
         explicit_collections: "Remove the GC_gcollect() call: the collector runs by itself when it needs to.",

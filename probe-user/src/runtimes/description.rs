@@ -4,6 +4,7 @@
 
 use gcprobe_ebpf::Register;
 
+use super::{NewInspector, Pauses, Refill};
 use crate::{
     elf::{matches, x86::Term},
     profile::FrameKind,
@@ -20,6 +21,7 @@ pub struct Runtime {
     /// between the first and the last of them belongs to it too.
     pub parts: &'static [Part],
     pub counters: Option<Counters>,
+    pub inspector: Option<NewInspector>,
     pub advice: Advice,
 }
 
@@ -31,6 +33,7 @@ impl Runtime {
         probes: &[],
         parts: &[],
         counters: None,
+        inspector: None,
         advice: Advice::NONE,
     };
 
@@ -105,6 +108,9 @@ pub enum Role {
     Free(Register),
     Collection(&'static [Phase]),
     Lookup(Key),
+    /// These two say themselves where they are, and the probe's `function` is only a name to show.
+    Pauses(&'static Pauses),
+    Refill(&'static Refill),
 }
 
 #[derive(Clone, Copy, Debug)]

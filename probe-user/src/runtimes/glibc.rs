@@ -48,6 +48,7 @@ pub static GLIBC: Runtime = Runtime {
         work: Work::Helping,
     }],
     counters: None,
+    inspector: None,
     advice: Advice {
         large_objects: "Blocks of 128 KiB or more can cost an mmap and page faults each time.",
         leak: "Free each block where its owner is done with it.",

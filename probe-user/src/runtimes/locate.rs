@@ -8,7 +8,8 @@ use std::ops::Range;
 use gcprobe_ebpf::{PEEKS, Peek, Point, Register};
 
 use super::{
-    Block, Key, Path, Phase, Probe, Role, Runtime, Variables, module::Wanted, recover::Recovered,
+    Block, Key, Marker, Path, Phase, Probe, Role, Runtime, Variables, module::Wanted,
+    recover::Recovered, tap::Operand,
 };
 use crate::elf::{
     Binary, Body,
@@ -23,7 +24,7 @@ pub struct Located {
     /// How the function was found, in words.
     pub method: String,
     pub traps: Vec<Trap>,
-    /// Its code, with the functions that it jumps on to.
+    /// Its code, with the functions that it jumps on to. Empty for a probe made of `Tap`s.
     pub extent: Vec<Range<u64>>,
 }
 
@@ -33,9 +34,29 @@ pub struct Trap {
     pub phase: Option<&'static Phase>,
     pub file_offset: u64,
     pub is_emulated: bool,
-    /// From the stack pointer up to the return address.
-    pub stack_depth: u64,
+    /// From the stack pointer up to the return address. Unknown in the middle of a function.
+    pub stack_depth: Option<u64>,
     pub point: Point,
+    /// Of a USDT semaphore in the file; 0 for none.
+    pub semaphore_offset: u64,
+    pub marker: Option<&'static Marker>,
+    pub(super) operands: Vec<Operand>,
+}
+
+impl Trap {
+    pub(super) fn at(binary: &Binary, instruction: Instruction, point: Point) -> Option<Self> {
+        Some(Self {
+            edge: Edge::Entry,
+            phase: None,
+            file_offset: binary.code_offset(instruction.address())?,
+            is_emulated: instruction.is_emulated(),
+            stack_depth: None,
+            point,
+            semaphore_offset: 0,
+            marker: None,
+            operands: Vec::new(),
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -57,6 +78,9 @@ impl Locator<'_> {
     pub fn locate(&self, probe: Probe) -> Vec<Located> {
         let starts = |function| self.recovered.starts(self.binary, function);
         let is_redundant = probe.unless.is_some_and(|other| !starts(other).is_empty());
+        if let Some(located) = self.locate_taps(probe) {
+            return if is_redundant { Vec::new() } else { located };
+        }
         let bodies = starts(probe.function).into_iter().filter_map(|start| self.binary.body(start));
         bodies.filter(|_| !is_redundant).map(|body| self.locate_in(probe, body)).collect()
     }
@@ -90,9 +114,8 @@ impl Locator<'_> {
                 Edge::Entry => self.entry_point(role, instruction.address(), phase),
                 Edge::Exit => self.exit_point(role, instruction.address(), phase),
             }?;
-            let file_offset = self.binary.code_offset(instruction.address())?;
-            let is_emulated = instruction.is_emulated();
-            Some(Trap { edge, phase, file_offset, is_emulated, stack_depth, point })
+            let stack_depth = Some(stack_depth);
+            Some(Trap { edge, phase, stack_depth, ..Trap::at(self.binary, instruction, point)? })
         };
         let (entry, stack_depth) = bodies[0].entry(&arguments(role));
         let exits =
@@ -131,6 +154,7 @@ impl Locator<'_> {
                 Point { text, ..with_stack }
             }
             Role::Lookup(_) => with_stack,
+            Role::Pauses(_) | Role::Refill(_) => return None,
         })
     }
 
@@ -140,7 +164,7 @@ impl Locator<'_> {
                 let flags = if allocation.block == Block::Stored { Point::LOAD_RESULT } else { 0 };
                 self.follows(allocation.block).then_some(Point { flags, ..Point::EMPTY })
             }
-            Role::Free(_) => None,
+            Role::Free(_) | Role::Pauses(_) | Role::Refill(_) => None,
             Role::Collection(_) => {
                 let variables = self.variables.iter().filter(|_| phase.is_none());
                 let peeks = peeks(address, variables.flat_map(|v| v.heap.iter().chain(&v.free)));
@@ -165,7 +189,9 @@ fn arguments(role: Role) -> Vec<Register> {
             vec![register]
         }
         Role::Lookup(Key::Symbol { handle, name }) => vec![handle, name],
-        Role::Collection(_) | Role::Lookup(Key::None) => Vec::new(),
+        Role::Collection(_) | Role::Pauses(_) | Role::Refill(_) | Role::Lookup(Key::None) => {
+            Vec::new()
+        }
     }
 }
 

@@ -3,17 +3,23 @@
 mod boehm;
 mod description;
 mod glibc;
+mod inspector;
 mod loader;
 mod locate;
 mod module;
 mod recover;
+mod signals;
 mod survey;
+mod tap;
 mod wrappers;
 
 pub use description::*;
+pub use inspector::*;
 pub use locate::{Edge, Located, Trap};
 pub use module::{Class, Module, ModuleId, Modules, Wanted};
+pub use signals::*;
 pub use survey::{Candidate, survey};
+pub use tap::{Tap, Value};
 pub use wrappers::{is_standard_library, is_wrapper};
 
 pub const NOTHING_TO_PROBE: &str = "nothing to probe: no allocator, collector or loader was \

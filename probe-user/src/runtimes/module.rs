@@ -126,7 +126,8 @@ impl Module {
 
     pub fn class(&self, address: u64) -> Class {
         let around = |located: &Located| located.extent.iter().any(|code| code.contains(&address));
-        let is_own = |located: &Located| located.extent[0].contains(&address);
+        let is_own =
+            |located: &Located| located.extent.first().is_some_and(|own| own.contains(&address));
         let probes = || self.probes.iter().enumerate();
         let probed =
             probes().find(|(_, p)| is_own(p)).or_else(|| probes().find(|(_, p)| around(p)));
@@ -138,7 +139,9 @@ impl Module {
             Some((index, Role::Allocation(_))) => (Some(Work::Allocating), Some(index as u16)),
             Some((_, Role::Free(_))) => (Some(Work::Allocating), None),
             Some((_, Role::Lookup(_))) => (Some(Work::LookingUp), None),
-            Some((_, Role::Collection(_))) | None => (None, None),
+            Some((_, Role::Collection(_) | Role::Pauses(_) | Role::Refill(_))) | None => {
+                (None, None)
+            }
         };
         let by_name = |name| self.runtimes.iter().find_map(|found| found.runtime.work_of(name));
         let by_place = || self.runtimes.iter().any(|found| found.code.contains(&address));

@@ -11,7 +11,7 @@ use super::Unnamed;
 use crate::{
     elf::Rule,
     profile::{Frame, FrameKind, Name, ProbeId, RuntimeId, SiteId, StackId},
-    runtimes::{Class, Module, ModuleId, Runtime},
+    runtimes::{Class, Module, ModuleId, Runtime, Work},
 };
 
 const MAX_SPOTS: usize = 500_000;
@@ -68,6 +68,7 @@ pub struct RawSite {
 pub struct Stacks {
     spots: Vec<Spot>,
     spot_ids: FxHashMap<(ModuleId, u64, bool), SpotId>,
+    named_spots: FxHashMap<Frame, SpotId>,
     stacks: IndexMap<Arc<[SpotId]>, (), FxBuildHasher>,
     frame_count: usize,
     sites: FxHashMap<(StackId, RuntimeId, Option<Name>), SiteId>,
@@ -82,6 +83,7 @@ impl Stacks {
         let mut table = Self {
             spots: Vec::new(),
             spot_ids: FxHashMap::default(),
+            named_spots: FxHashMap::default(),
             stacks: IndexMap::default(),
             frame_count: 0,
             sites: FxHashMap::default(),
@@ -131,6 +133,20 @@ impl Stacks {
         let spot = Spot { rule, class: module.class(address), module: Some(module.id) };
         let id = self.add_spot(spot, Place::Code { module: module.clone(), address, is_return });
         self.spot_ids.insert(key, id);
+        id
+    }
+
+    /// A frame that a runtime has named itself.
+    pub fn named_spot(&mut self, frame: Frame, work: Option<Work>) -> SpotId {
+        if let Some(&id) = self.named_spots.get(&frame) {
+            return id;
+        }
+        if self.spots.len() >= MAX_SPOTS {
+            return SpotId::OTHER;
+        }
+        let spot = Spot { class: Class { work, ..Class::default() }, ..Spot::default() };
+        let id = self.add_spot(spot, Place::Named(frame.clone()));
+        self.named_spots.insert(frame, id);
         id
     }
 

@@ -3,7 +3,11 @@
 use gcprobe_ebpf::{MAX_STACK_BYTES, Registers};
 
 use super::{AddressSpace, SpotId, Stacks};
-use crate::elf::{Rule, Slot, x86::FRAME_REGISTERS};
+use crate::{
+    elf::{Rule, Slot, x86::FRAME_REGISTERS},
+    profile::Frame,
+    runtimes::{Activation, FrameToken, Step, Unwinding, Work},
+};
 
 const MAX_DEPTH: usize = 256;
 const WORD: u64 = 8;
@@ -57,11 +61,13 @@ const BY_FRAME_POINTER: Rule = Rule::Caller {
 };
 
 impl Walk {
+    /// `inspect` is offered each frame whose code is in no file.
     pub fn unwind(
         &mut self,
         table: &mut Stacks,
         space: &AddressSpace,
         snapshot: &Snapshot,
+        mut inspect: impl FnMut(Activation, &mut dyn Unwinding) -> Step,
     ) -> Ending {
         let registers =
             FRAME_REGISTERS.map(|(_, register)| snapshot.registers.get(register).unwrap_or(0));
@@ -72,6 +78,17 @@ impl Walk {
             // A call may be the last instruction of its function.
             let address = cursor.ip.wrapping_sub(cursor.is_return.into());
             let Some(region) = space.region(address) else { break Ending::Stuck };
+            if region.module.is_none() {
+                let inspected = Inspected { walk: self, table, snapshot, ending: Ending::Stuck };
+                match inspected.step(&cursor, &mut inspect) {
+                    Some(Ok(caller)) => {
+                        cursor = caller;
+                        continue;
+                    }
+                    Some(Err(ending)) => break ending,
+                    None => {}
+                }
+            }
             let spot = region.module.as_ref().map_or(SpotId::GENERATED, |(module, bias)| {
                 table.spot_in(module, address.wrapping_sub(*bias), cursor.is_return)
             });
@@ -132,6 +149,47 @@ impl Walk {
         let word = u64::from_ne_bytes(*bytes.ok_or(Ending::OutOfBytes)?);
         self.reached = self.reached.max(address.saturating_add(WORD));
         Ok(word)
+    }
+}
+
+/// A walk, while a runtime takes a step of it.
+struct Inspected<'a> {
+    walk: &'a mut Walk,
+    table: &'a mut Stacks,
+    snapshot: &'a Snapshot<'a>,
+    /// Why it will have ended, if the runtime gets stuck.
+    ending: Ending,
+}
+
+impl Inspected<'_> {
+    fn step(
+        mut self,
+        frame: &Cursor,
+        inspect: impl FnOnce(Activation, &mut dyn Unwinding) -> Step,
+    ) -> Option<Result<Cursor, Ending>> {
+        let Cursor { ip, is_return, registers: [sp, fp, other] } = *frame;
+        Some(match inspect(Activation { ip, is_return, sp, fp }, &mut self) {
+            Step::NotMine => return None,
+            Step::Caller(caller) if caller.sp > sp && self.walk.spots.len() < MAX_DEPTH => {
+                let registers = [caller.sp, caller.fp, other];
+                Ok(Cursor { ip: caller.ip, is_return: caller.is_return, registers })
+            }
+            Step::Caller(_) | Step::Stuck => Err(self.ending),
+        })
+    }
+}
+
+impl Unwinding for Inspected<'_> {
+    fn word(&mut self, address: u64) -> Option<u64> {
+        self.walk.read(self.snapshot, address).map_err(|ending| self.ending = ending).ok()
+    }
+
+    fn intern(&mut self, frame: Frame, work: Option<Work>) -> FrameToken {
+        FrameToken(self.table.named_spot(frame, work).0)
+    }
+
+    fn push(&mut self, frame: FrameToken) {
+        self.walk.spots.push(SpotId(frame.0));
     }
 }
 

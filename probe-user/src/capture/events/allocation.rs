@@ -107,6 +107,9 @@ impl Events {
     pub fn lost(&mut self, cookie: Cookie, lost: Lost, traced: &mut Traced, points: &Points) {
         let Some((known, trap)) = points.get(cookie.point()) else { return };
         traced.estimator.lost_sight(known.spec.key, Accuracy::AtLeast);
+        if trap.marker.is_some() {
+            traced.pauses = Default::default();
+        }
         let (Role::Allocation(allocation), Edge::Entry) = (known.located.probe.role, trap.edge)
         else {
             return;

@@ -5,6 +5,7 @@ mod collection;
 mod cpu;
 mod lookup;
 mod record;
+mod signals;
 
 use gcprobe_ebpf::{Event, MAX_STACK_BYTES, PAGE_BYTES, Register};
 pub use record::Record;
@@ -19,7 +20,7 @@ use super::{
 };
 use crate::{
     kernel::Maps,
-    profile::{SiteId, StackId},
+    profile::{Name, SiteId, StackId},
     runtimes::{Block, Role, Work},
     stacks::{Ending, RawSite, Snapshot, Stacks, Walk},
 };
@@ -84,7 +85,7 @@ impl Events {
             return;
         }
         let caller = (event.stack_bytes > 0).then(|| {
-            self.unwind(record, Some(trap.stack_depth), traced, maps);
+            self.unwind(record, trap.stack_depth, traced, maps);
             self.caller(points)
         });
         let register = |register| event.registers.get(register).unwrap_or(0);
@@ -107,6 +108,13 @@ impl Events {
             }
             (Role::Free(block), _) => traced.blocks.free(register(block), event.at_ns),
             (Role::Collection(_), caller) => self.collection(record, (known, trap), caller, traced),
+            (Role::Pauses(pauses), caller) => {
+                self.marker(record, (known, trap), pauses, caller, traced)
+            }
+            (Role::Refill(refill), Some(caller)) => {
+                self.refill(record, (known, trap), refill, &caller, traced)
+            }
+            (Role::Refill(_), None) => {}
             // A collector looks for its roots this way, which is part of the collection.
             (Role::Lookup(_), Some(caller)) if caller.is_collecting => {}
             (Role::Lookup(key), Some(caller)) => {
@@ -128,7 +136,9 @@ impl Events {
     ) {
         let registers = &record.event.registers;
         let snapshot = Snapshot { registers, stack: record.stack, stack_depth };
-        let ending = self.walk.unwind(&mut self.stacks, &traced.space, &snapshot);
+        let ending = self.walk.unwind(&mut self.stacks, &traced.space, &snapshot, |frame, walk| {
+            traced.subject.step(frame, walk)
+        });
         let was_blind = record.event.flags & Event::BLIND_COPY != 0;
         let end = match ending {
             Ending::Whole if was_blind => self.walk.reached,
@@ -167,8 +177,11 @@ impl Events {
     }
 
     fn site(&mut self, known: &Known, stack: StackId) -> SiteId {
+        self.typed_site(known, stack, None)
+    }
+
+    fn typed_site(&mut self, known: &Known, stack: StackId, type_name: Option<Name>) -> SiteId {
         let (runtime, api) = (known.located.runtime, known.located.probe.function);
-        self.stacks
-            .site(known.runtime, RawSite { stack, probe: known.id, runtime, api, type_name: None })
+        self.stacks.site(known.runtime, RawSite { stack, probe: known.id, runtime, api, type_name })
     }
 }

@@ -37,7 +37,7 @@ impl<'a> Record<'a> {
     /// A call begins once our program has run, and ends before that.
     pub(super) fn opening(&self, trap: &Trap) -> Opening {
         let run_ns = if trap.edge == Edge::Entry { self.event.run_ns } else { 0 };
-        let frame = self.event.registers.sp().wrapping_add(trap.stack_depth);
+        let frame = self.event.registers.sp().wrapping_add(trap.stack_depth.unwrap_or(0));
         Opening { tid: self.event.tid, at_ns: self.event.at_ns + u64::from(run_ns), frame }
     }
 

@@ -5,6 +5,7 @@ mod collections;
 mod estimator;
 mod exposure;
 mod ledger;
+mod pauses;
 mod pool;
 mod rows;
 #[cfg(test)]
@@ -14,4 +15,5 @@ pub use blocks::Blocks;
 pub use collections::{Collections, HeapAfter, Opening};
 pub use estimator::{Estimator, Outside};
 pub use exposure::Hit;
+pub use pauses::{Marked, OpenPauses};
 pub use rows::{Rows, Sample, What};

@@ -1,0 +1,71 @@
+//! What only a look into the running process can tell. A runtime may supply one for each process.
+//!
+//! It is made when the runtime's module is mapped, which may be before the runtime has set itself
+//! up. It must validate the layout that it relies on, and otherwise answer nothing and leave a
+//! note. It runs beside the rings, so it caches what it reads.
+
+use std::sync::Arc;
+
+use super::{Batch, Detail, Marker, Module, Seen, Work};
+use crate::{profile::Frame, target::Process};
+
+/// Given the module and its load bias.
+pub type NewInspector = fn(&Arc<Module>, u64) -> Box<dyn Inspector>;
+
+pub trait Inspector: Send {
+    /// Names a frame whose code is in no file, and finds its caller.
+    fn step(&mut self, _: &Process, _: Activation, _: &mut dyn Unwinding) -> Step {
+        Step::NotMine
+    }
+
+    /// Adds to what the marker's own `describe` gave.
+    fn describe(&mut self, _: &Marker, _: &Seen, _: &mut Detail) {}
+
+    /// Adds to what the refill's own `weigh` gave.
+    fn weigh(&mut self, _: &Seen, _: &mut Batch) {}
+
+    /// The heap bytes allocated since some fixed moment.
+    fn allocated_bytes(&mut self, _: &Process) -> Option<u64> {
+        None
+    }
+
+    fn heap_bytes(&mut self, _: &Process) -> Option<u64> {
+        None
+    }
+
+    /// Asked once a tick. A note that is given again is not shown again.
+    fn notes(&mut self) -> Vec<String> {
+        Vec::new()
+    }
+}
+
+/// One frame of a stack.
+#[derive(Clone, Copy, Debug)]
+pub struct Activation {
+    pub ip: u64,
+    /// `ip` is a return address, rather than where the thread was interrupted.
+    pub is_return: bool,
+    pub sp: u64,
+    pub fp: u64,
+}
+
+pub enum Step {
+    /// It is shown as generated code, and stepped over by its frame pointer.
+    NotMine,
+    Caller(Activation),
+    Stuck,
+}
+
+/// A named frame. It holds for the whole capture, so it can be cached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FrameToken(pub u32);
+
+/// The walk that is under way.
+pub trait Unwinding {
+    /// A word of the stack as it was when the event fired.
+    fn word(&mut self, address: u64) -> Option<u64>;
+    /// `work` is for a frame that is the runtime's own, such as a stub that allocates.
+    fn intern(&mut self, frame: Frame, work: Option<Work>) -> FrameToken;
+    /// Innermost first.
+    fn push(&mut self, frame: FrameToken);
+}
