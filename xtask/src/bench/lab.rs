@@ -133,7 +133,8 @@ impl Drop for Lab {
 }
 
 fn words(line: &str) -> Vec<String> {
-    format!("./{line}").split(' ').map(String::from).collect()
+    let folder = if line.starts_with('/') { "" } else { "./" };
+    format!("{folder}{line}").split(' ').map(String::from).collect()
 }
 
 /// Gives stdout and stderr, and shows the latter only on failure.

@@ -7,6 +7,7 @@ mod cost;
 mod footprint;
 mod governor;
 mod lab;
+mod runtimes;
 mod table;
 
 use std::{env, path::PathBuf, process::Command};
@@ -29,6 +30,8 @@ enum Section {
     Cost,
     /// `--exact` beside bpftrace and heaptrack
     Peers,
+    /// Each runtime's slowdown in the default mode, and its figures beside its own
+    Runtimes,
     /// How fast the governor settles and reacts
     Governor,
     /// gcprobe's own CPU and memory, and how fast it starts and ends
@@ -86,6 +89,7 @@ fn measure(lab: &Lab, named: &[Section]) -> Result<()> {
             Section::Stalls => governor::stalls(lab),
             Section::Cost => cost::default_mode(lab),
             Section::Peers => cost::peers(lab),
+            Section::Runtimes => runtimes::default_mode(lab),
             Section::Governor => governor::reactions(lab),
             Section::Footprint => footprint::own_cost(lab),
             Section::Stacks => footprint::stacks(lab),

@@ -1,0 +1,74 @@
+//! Each runtime in the default mode: what tracing costs it, and how near its own counters we come.
+
+use anyhow::Result;
+
+use super::{
+    accuracy::rows,
+    lab::{Lab, Outcome},
+    table::{Table, least, median, most, number, percent},
+};
+
+const SECONDS: f64 = 3.0;
+
+/// The workload's account gives `elapsed_s`, and where the runtime counts them, `collections` and
+/// `heap_bytes_allocated` or else `bytes`.
+struct Row {
+    runtime: &'static str,
+    /// A built workload, or an absolute path. `{N}` stands for the amount of work.
+    line: &'static str,
+    /// An amount that takes a moment.
+    brief: u64,
+}
+
+const ROWS: &[Row] = &[
+    Row { runtime: "Boehm", line: "churn_gc {N}", brief: 1_000_000 },
+    Row { runtime: "glibc", line: "churn {N}", brief: 1_000_000 },
+];
+
+pub fn default_mode(lab: &Lab) -> Result<Table> {
+    let mut table = Table::new(&[
+        "runtime",
+        "slowdown, best runs",
+        "own estimate",
+        "collections",
+        "bytes off by",
+        "first site",
+    ]);
+    for row in ROWS {
+        let line = |amount: u64| row.line.replace("{N}", &amount.to_string());
+        let brief_seconds = number(&lab.untraced(&line(row.brief))?["elapsed_s"]);
+        let line = line((row.brief as f64 * SECONDS / brief_seconds).ceil() as u64);
+        let rounds = lab.repeat(|| Ok((lab.untraced(&line)?, lab.traced(&[], &line)?)))?;
+        let (plain, traced): (Vec<_>, Vec<_>) = rounds.into_iter().unzip();
+        let plain_seconds = least(plain.iter().map(|truth| number(&truth["elapsed_s"])));
+        let seconds = least(traced.iter().map(|run| number(&run.truth["elapsed_s"])));
+        let site = &traced[0].report["sites"][0];
+        let text = |field: &str| site[field].as_str().unwrap_or("-");
+        table.add([
+            row.runtime.into(),
+            percent(seconds / plain_seconds - 1.0),
+            percent(median(traced.iter().map(|run| number(&run.report["overhead_share"])))),
+            collections(&traced[0]),
+            percent(most(traced.iter().map(byte_error))),
+            format!("`{}`, {}", text("function"), text("accuracy")),
+        ]);
+    }
+    Ok(table)
+}
+
+fn collections(run: &Outcome) -> String {
+    let seen = &run.report["gc"]["collections"];
+    run.truth.get("collections").map_or("-".into(), |truth| format!("{seen} of {truth}"))
+}
+
+/// Lower bounds claim no total.
+fn byte_error(run: &Outcome) -> f64 {
+    let sites = rows(&run.report["sites"]);
+    let truth = run.truth.get("heap_bytes_allocated").unwrap_or(&run.truth["bytes"]);
+    match run.report["sites"][0]["accuracy"] == "at-least" {
+        true => f64::NAN,
+        false => {
+            (sites.map(|site| number(&site["bytes"])).sum::<f64>() / number(truth) - 1.0).abs()
+        }
+    }
+}
