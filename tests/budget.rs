@@ -167,7 +167,7 @@ fn stopping_gcprobe_inside_a_window_leaves_no_probe_armed() {
 #[test]
 fn a_full_ring_keeps_the_totals_and_shows_the_loss() {
     let recorder = Recorder::start(["--exact", "--", &workload("churn"), "100000"]);
-    wait_until("the first calls", || !recorder.report(&[]).sites.is_empty());
+    wait_until("the first calls", || !Report::so_far(recorder.file()).sites.is_empty());
     recorder.gcprobe.signal(Signal::SIGSTOP);
     wait_until("churn's account", || account_in(&recorder.gcprobe.stdout()).is_object());
     recorder.gcprobe.signal(Signal::SIGCONT);

@@ -1,6 +1,6 @@
 //! A real program as Debian ships it: Guile, stripped, on a stripped libgc.
 
-use std::{fs, process::Command};
+use std::process::Command;
 
 use tempfile::TempDir;
 
@@ -21,9 +21,8 @@ fn top_shows_guiles_thrash_its_stack_and_its_own_count_of_collections() {
 
     let top = [&gcprobe_path(), "top", &guile, "--exact", "-o", &recording];
     let terminal = Terminal::open(200, 60, &top);
-    let report = || Report::on(&recording, &[]);
-    wait_until("the recording", || fs::metadata(&recording).is_ok_and(|file| file.len() > 0));
-    wait_until("the first tick", || report().duration_s > 0.0);
+    let report = || Report::so_far(&recording);
+    wait_until("Guile to be traced", || report().other["processes"][0].is_object());
     service.send_line("go");
 
     let screen = terminal.wait_for("GC thrash");

@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{gcprobe, stdout_of};
+use super::{Running, gcprobe, stdout_of, wait_until};
 
 #[derive(Debug, Deserialize)]
 pub struct Report {
@@ -99,6 +99,14 @@ impl Report {
         let mut report = gcprobe();
         report.arg("report").arg(recording).arg("--format=json").args(options);
         serde_json::from_str(&stdout_of(&mut report)).unwrap()
+    }
+
+    /// Waits until a recording that is being written has a tick, and reports on it.
+    #[track_caller]
+    pub fn so_far(recording: impl AsRef<OsStr>) -> Self {
+        let has_tick = || Running::start(gcprobe().arg("report").arg(&recording)).wait().success();
+        wait_until("the first tick", has_tick);
+        Self::on(recording, &[])
     }
 
     /// The function's largest site.
