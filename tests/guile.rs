@@ -25,7 +25,7 @@ fn top_shows_guiles_thrash_its_stack_and_its_own_count_of_collections() {
     wait_until("Guile to be traced", || report().other["processes"][0].is_object());
     service.send_line("go");
 
-    let screen = terminal.wait_for("GC thrash");
+    let screen = terminal.wait_for("of the time is spent collecting");
     assert!(screen.contains("libguile") && screen.contains("64 KiB"), "{screen}");
     let collections =
         wait_for("Guile's account", || account_in(&service.stdout())["collections"].as_u64());

@@ -204,9 +204,9 @@ impl Evidence for AllocationStorm {
             stack: suspect.map(|suspect| suspect.stack),
             evidence: self.sentence(seconds),
             cause: cause.unwrap_or_else(|| words::NO_CULPRIT.into()),
-            advice: words::advice(
-                [on_size, advice.map(|advice| &advice.allocation)],
-                "Reuse the objects, or allocate them in batches.",
+            advice: words::advice_on_allocation(
+                on_size,
+                advice.map_or("", |advice| &advice.allocation),
             ),
             accuracy: if shows_samples { accuracy.max(Accuracy::Estimate) } else { accuracy },
         }

@@ -61,7 +61,7 @@ impl Evidence for ExplicitCollections {
                 )
             }),
             advice: words::advice(
-                [Some(&catalog[self.strain.runtime].advice.explicit_collections)],
+                &catalog[self.strain.runtime].advice.explicit_collections,
                 "Remove the call, and let the collector decide when to run.",
             ),
             accuracy: self.strain.accuracy,

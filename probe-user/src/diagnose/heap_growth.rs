@@ -77,7 +77,7 @@ impl Evidence for HeapGrowth {
             ),
             cause: format!("What keeps the objects alive can't be seen from outside{lead}."),
             advice: words::advice(
-                [Some(&catalog[self.runtime].advice.leak)],
+                &catalog[self.runtime].advice.leak,
                 "Look for a cache, list or table that only ever grows.",
             ),
             accuracy: Accuracy::Exact,

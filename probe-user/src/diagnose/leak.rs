@@ -92,7 +92,7 @@ impl Evidence for Leak {
                 if blocks == 1 { "" } else { "s" },
             ),
             advice: words::advice(
-                [Some(&catalog[catalog.runtime_of(self.site)].advice.leak)],
+                &catalog[catalog.runtime_of(self.site)].advice.leak,
                 "Free these blocks, or put a bound on what keeps them.",
             ),
             accuracy: self.accuracy,

@@ -70,9 +70,9 @@ impl Evidence for Thrash {
             evidence: self.strain.sentence("collecting", seconds),
             cause: suspect
                 .map_or(words::NO_CULPRIT.into(), |suspect| self.cause(catalog, suspect, seconds)),
-            advice: words::advice(
-                [on_size, Some(&catalog[self.strain.runtime].advice.thrash)],
-                "Allocate less there, or give the collector a larger heap.",
+            advice: words::advice_on_allocation(
+                on_size,
+                &catalog[self.strain.runtime].advice.thrash,
             ),
             accuracy: self.strain.accuracy.max(suspect.map(Suspect::accuracy).unwrap_or_default()),
         }

@@ -41,10 +41,18 @@ pub fn without_probes(measured: f64, corrected: f64) -> String {
     format!(" (~{} without the probes' own cost)", show::percent(corrected))
 }
 
-/// The first of a runtime's sentences that is not empty, or else the general one.
-pub fn advice<const N: usize>(specific: [Option<&Name>; N], general: &str) -> String {
-    let said = specific.into_iter().flatten().find(|sentence| !sentence.is_empty());
-    said.map_or(general, |sentence| sentence).to_owned()
+/// A runtime's sentence, or the general one where it has none.
+pub fn advice(specific: &str, general: &str) -> String {
+    if specific.is_empty() { general } else { specific }.to_owned()
+}
+
+/// Why large objects cost more, if that applies; the cure in the code; and the runtime's own.
+pub fn advice_on_allocation(on_size: Option<&Name>, specific: &str) -> String {
+    let sentences = match on_size {
+        Some(on_size) => [on_size, "Reuse the buffer.", specific],
+        None => ["", "Allocate less there, or reuse the objects.", specific],
+    };
+    Vec::from_iter(sentences.into_iter().filter(|sentence| !sentence.is_empty())).join(" ")
 }
 
 /// The mark for a ratio of two counts. Two lower bounds give no bound, only an estimate.

@@ -19,7 +19,10 @@ fn a_bare_allocation_loop_is_a_storm() {
         "~85% of the CPU goes to managing memory: ≥832,000 calls/s, ≥58.6 MiB/s. \
          parse_token (service.c:19) < serve takes 48 B ≥640,000 times a second, ~77% of the calls."
     );
-    assert_eq!(findings[0].advice, "Try the boehm cure for allocation.");
+    assert_eq!(
+        findings[0].advice,
+        "Allocate less there, or reuse the objects. Try the boehm cure for allocation."
+    );
 }
 
 #[test]

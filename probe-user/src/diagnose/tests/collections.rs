@@ -21,7 +21,10 @@ fn thrash_is_told_with_its_evidence_its_cause_and_its_cure() {
          new_buffer (service.c:25) < read_channel < poll_selector \
          takes 64 KiB 38,000 times a second and triggered 100% of them."
     );
-    assert_eq!(findings[0].advice, "Try the boehm cure for large objects.");
+    assert_eq!(
+        findings[0].advice,
+        "Try the boehm cure for large objects. Reuse the buffer. Try the boehm cure for thrash."
+    );
     assert_eq!((findings[0].accuracy, findings[0].ended_ns), (Accuracy::Exact, None));
 }
 
@@ -43,7 +46,10 @@ fn time_lost_to_probes_does_not_hide_a_thrash() {
         stage.probes_cost(0.6);
     });
     assert!(findings[0].evidence.starts_with("30% of the time is spent collecting (~75% without"));
-    assert_eq!(findings[0].advice, "Try the boehm cure for thrash.");
+    assert_eq!(
+        findings[0].advice,
+        "Allocate less there, or reuse the objects. Try the boehm cure for thrash."
+    );
 }
 
 #[test]
