@@ -67,7 +67,7 @@ impl Args {
         let is_closed_pipe = |error: &anyhow::Error| {
             error.downcast_ref::<io::Error>().is_some_and(|io| io.kind() == ErrorKind::BrokenPipe)
         };
-        // Said now, since a launched command may run on for long.
+        // Said now, since a launched command may be slow to end.
         let failure = recorded.err().filter(|error| !is_closed_pipe(error));
         failure.iter().for_each(|error| say(&format!("{error:#}")));
         feed.ticks.iter().for_each(drop);

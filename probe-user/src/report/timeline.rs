@@ -29,7 +29,11 @@ impl Timeline {
         if !selection.has_tick(tick) {
             return;
         }
-        let point = Point::of(catalog, tick, selection);
+        let mut point = Point::of(catalog, tick, selection);
+        if point.heap_bytes == 0.0 && point.rss_bytes > 0.0 {
+            // A process's heap can't be read in the tick in which it ends.
+            point.heap_bytes = self.points.last().map_or(0.0, |last| last.heap_bytes);
+        }
         match self.points.last_mut() {
             Some(last) if last.ticks < 1 << self.halvings => *last = last.joined(point),
             _ => self.points.push(point),

@@ -72,7 +72,7 @@ impl Change {
             ..0.0 => "-",
             _ => "+",
         };
-        words::marked(self.accuracy(), format!("{sign}{magnitude}"))
+        format!("{} {sign}{magnitude}", show::mark(self.accuracy())).trim_start().into()
     }
 }
 
