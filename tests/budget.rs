@@ -166,13 +166,8 @@ fn stopping_gcprobe_inside_a_window_leaves_no_probe_armed() {
 
 #[test]
 fn a_full_ring_keeps_the_totals_and_shows_the_loss() {
-    let recorder = Recorder::start(["--exact", "--", &workload("churn"), "100000"]);
-    wait_until("the first calls", || !Report::so_far(recorder.file()).sites.is_empty());
-    recorder.gcprobe.signal(Signal::SIGSTOP);
-    wait_until("churn's account", || account_in(&recorder.gcprobe.stdout()).is_object());
-    recorder.gcprobe.signal(Signal::SIGCONT);
-
-    let run = recorder.finish();
+    // So many threads leave the reader too little of the CPU to keep up.
+    let run = record(&["--exact"], &[&workload("churn"), "2000", "64"]);
     assert!(run.report.lost_events > 0);
     assert_ne!(run.report.site("parse_token").accuracy, Accuracy::Exact);
     // The C library makes a few calls of its own.

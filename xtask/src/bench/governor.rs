@@ -105,12 +105,8 @@ fn calls_seen(run: &Outcome, function: &str) -> String {
 }
 
 fn overflow(lab: &Lab) -> Result<String> {
-    let gcprobe = lab.launch(&["--exact"], "churn 80000")?;
-    for name in ["STOP", "CONT"] {
-        sleep(LAUNCHED);
-        signal(&gcprobe, name)?;
-    }
-    let Outcome { truth, report } = lab.finish(gcprobe)?;
+    // So many threads leave the reader too little of the CPU to keep up.
+    let Outcome { truth, report } = lab.traced(&["--exact"], "churn 2000 64")?;
     let calls: f64 = rows(&report["sites"]).map(|site| number(&site["calls"])).sum();
     Ok(format!(
         "{calls} of {} calls, {} shown as lost",
