@@ -107,7 +107,7 @@ pub fn own_cost(lab: &Lab) -> Result<Table> {
 }
 
 pub fn stacks(lab: &Lab) -> Result<Table> {
-    let mut table = Table::new(&["distinct stacks", "sites", "lost", "CPU time", "memory"]);
+    let mut table = Table::new(&["distinct stacks", "calls seen", "lost", "CPU time", "memory"]);
     for stacks in [10_000, 100_000] {
         // Paced, so that every stack arrives.
         let gcprobe = lab.launch(&["--exact"], &format!("many_stacks {stacks} 1 20000"))?;
@@ -115,7 +115,7 @@ pub fn stacks(lab: &Lab) -> Result<Table> {
         let report = lab.finish(gcprobe)?.report;
         table.add([
             stacks.to_string(),
-            rows(&report["sites"]).count().to_string(),
+            report["totals"]["calls"].to_string(),
             report["lost_events"].to_string(),
             format!("{:.2} s", usage.cpu_seconds),
             format!("{:.0} MB", usage.megabytes),

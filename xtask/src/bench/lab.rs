@@ -96,6 +96,8 @@ impl Lab {
     pub fn report(&self, options: &[&str]) -> Result<Value> {
         let mut report = self.gcprobe();
         report.arg("report").arg(self.scratch.join("recording")).arg("--format=json");
+        // With their stacks, 100,000 sites would be a gigabyte of JSON.
+        report.arg("--top=1000");
         Ok(serde_json::from_str(&quietly(report.args(options))?.0)?)
     }
 
