@@ -21,6 +21,7 @@ use crate::{
     feed::Feed,
     owner::Draft,
     recording::Writer,
+    runtimes,
     tui::{self, CommandLog, Events, Origin},
 };
 
@@ -54,8 +55,14 @@ impl Args {
         if io::stdout().is_terminal() { self.on_a_terminal() } else { self.in_plain_text() }
     }
 
-    fn on_a_terminal(self) -> Result<ExitCode> {
+    fn on_a_terminal(mut self) -> Result<ExitCode> {
         let events = Events::listen()?;
+        if !self.capture.target.is_given() {
+            let Some(pid) = tui::picker::choose(runtimes::survey(), &events)? else {
+                return Ok(ExitCode::SUCCESS);
+            };
+            self.capture.target.pid = Some(pid);
+        }
         let command_log = self.capture.target.launches().then(CommandLog::new).transpose()?;
         let writer = command_log.as_ref().map(CommandLog::writer).transpose()?;
         self.watch(Front { tick_length: TICK_LENGTH, command_log: writer }, |feed, origin| {

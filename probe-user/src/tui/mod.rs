@@ -14,6 +14,7 @@ mod keys;
 mod listing;
 mod model;
 mod panels;
+pub mod picker;
 pub mod plain;
 mod query;
 mod screen;

@@ -1,7 +1,7 @@
 //! The terminal, which is left as it was found on quit, signal, suspend and panic.
 
 use std::{
-    io::{self, BufWriter, Stdout},
+    io::{self, BufWriter, IsTerminal, Stdout},
     mem::{self, ManuallyDrop},
     panic,
     sync::{
@@ -36,6 +36,10 @@ pub struct Events {
 impl Events {
     /// Keys come from /dev/tty when stdin is no terminal.
     pub fn listen() -> Result<Self> {
+        if io::stderr().is_terminal() {
+            // Diagnostics would land on top of the screen.
+            log::set_max_level(log::LevelFilter::Off);
+        }
         let (sender, receiver) = mpsc::channel();
         let [signalled, keys, panics] = [(); 3].map(|()| sender.clone());
         let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP, SIGXFSZ])?;

@@ -4,12 +4,13 @@
 use std::io::Write;
 
 use insta::assert_snapshot;
-use ratatui::style::Color;
+use ratatui::{Terminal, backend::TestBackend, style::Color};
 
 use super::*;
 use crate::{
     profile::{Live, SiteId},
-    tui::{CommandLog, theme},
+    runtimes::Candidate,
+    tui::{CommandLog, keys::Action, picker::Picker, theme},
 };
 
 /// Each with the keys that lead to it.
@@ -79,6 +80,23 @@ fn a_commands_output_stays_text() {
     let mut session = Session::new(SMALL, |origin| origin.command_log = Some(log));
     session.show(service::ticks()[..2].to_vec());
     assert_snapshot!("output", session.after("8"));
+}
+
+#[test]
+fn the_picker_lists_filters_and_chooses() {
+    let candidate = |pid, command: &str, runtimes: &[&'static str], cpu_share| {
+        let (command, runtimes) = (command.into(), runtimes.into());
+        Candidate { pid, uid: 0, command, runtimes, cpu_share, rss_bytes: 48 << 20 }
+    };
+    let mut picker = Picker::new(vec![
+        candidate(4100, "/usr/bin/service --port 80", &["boehm", "glibc"], 0.99),
+        candidate(812, "sshd: \x1b[2J", &["glibc"], 0.0),
+    ]);
+    let mut terminal = Terminal::new(TestBackend::new(80, 8)).unwrap();
+    terminal.draw(|frame| picker.draw(frame.buffer_mut())).unwrap();
+    assert_snapshot!("picker", terminal.backend());
+    assert!("/SSH".chars().all(|letter| picker.act(Action::Letter(letter)).is_none()));
+    assert_eq!(picker.act(Action::Enter), Some(Some(812)));
 }
 
 #[test]
