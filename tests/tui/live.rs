@@ -79,8 +79,8 @@ fn without_a_target_one_is_picked_from_a_list() {
 
 #[test]
 fn without_a_terminal_top_prints_summaries() {
-    let mut top =
-        Running::start(&mut gcprobe_with(&["top", "--", &workload("lookup_storm"), "60"]));
+    let [program, library] = ["lookup_storm", "libnatives.so"].map(workload);
+    let mut top = Running::start(&mut gcprobe_with(&["top", "--", &program, &library, "60"]));
     wait_until("the finding", || top.stdout().contains("Lookup storm, since"));
     top.signal(Signal::SIGTERM);
     top.wait();

@@ -5,6 +5,7 @@ mod demo;
 mod ebpf;
 mod install;
 mod packages;
+mod screenshot;
 mod shell;
 mod test;
 mod workloads;
@@ -25,6 +26,8 @@ enum Task {
     Bench(bench::Args),
     /// Check that `cargo install --git` of the last commit gives a gcprobe that works
     Install,
+    /// Make docs/top.svg from a real capture
+    Screenshot,
     /// Rebuild the committed eBPF object from probe-ebpf
     Ebpf(ebpf::Args),
 }
@@ -36,6 +39,7 @@ fn main() -> ExitCode {
         Task::Test(args) => test::run(&args),
         Task::Bench(args) => bench::run(&args),
         Task::Install => install::run(),
+        Task::Screenshot => screenshot::run(),
         Task::Ebpf(args) => ebpf::run(&args),
     });
     match outcome {

@@ -2,7 +2,7 @@
 
 use ratatui::{buffer::Buffer, layout::Rect, text::Line};
 
-use super::{Hint, Panel, Scene, Sheet, amount, identity, tree::Tree};
+use super::{Hint, Panel, Scene, Sheet, amount, amount_cell, identity, tree::Tree};
 use crate::{
     profile::FrameKind,
     tui::{
@@ -109,8 +109,8 @@ impl Panel for Flame {
         }
         let frame = tree.frame(scene.catalog, selected.node);
         let name = frame.map_or_else(|| "all".into(), stack::frame_line);
-        let own = amount(metric, figures.accuracy(metric), tree.nodes[selected.node].own);
-        let facts = text::facts([(" total", weight(selected.node)), ("self", own)]);
+        let own = amount_cell(metric, figures.accuracy(metric), tree.nodes[selected.node].own);
+        let facts = text::facts([(" total", weight(selected.node)), ("self", own.to_string())]);
         widgets::lines(buffer, caption, [text::spread(name, facts, caption.width)]);
     }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use ratatui::{buffer::Buffer, layout::Rect, text::Line};
+use unicode_width::UnicodeWidthStr;
 
 use super::{Scene, amount_cell};
 use crate::{
@@ -65,6 +66,10 @@ impl Annotated {
         let first_selected = function.line.or(heaviest).unwrap_or(0) as usize;
         Self { function: function.clone(), listing, figures, lines, first_selected }
     }
+
+    fn code(&self, line: usize) -> Option<&str> {
+        Some(self.listing.as_ref().ok()?.get(line.checked_sub(1)?)?)
+    }
 }
 
 #[derive(Default)]
@@ -98,6 +103,16 @@ impl Source {
             above,
             reason.iter().map(|l| text::styled(l, theme::WARNING).into()),
         );
+        // The selected line is repeated below when the columns may have cut it off.
+        let selected = file.lines.get(self.cursor.row).and_then(|&number| file.code(number));
+        let long = selected.filter(|code| code.width() > usize::from(area.width / 2));
+        let whole = text::wrapped(long.unwrap_or_default(), area.width.into());
+        let [area, below] = widgets::stacked(area, [area.height.saturating_sub(2), 2]);
+        widgets::lines(
+            buffer,
+            below,
+            whole.iter().map(|part| text::styled(part, theme::WARNING).into()),
+        );
         let mut columns: Vec<_> = metric_columns(scene).collect();
         columns.extend([Column::figure("Line", 5), Column::rest("", area.width / 2)]);
         let (metric, cursor) = (scene.query.metric, Some(&mut self.cursor));
@@ -111,14 +126,17 @@ impl Source {
                 }
                 None => Line::default(),
             };
-            let code = file.listing.as_ref().ok().and_then(|text| text.get(number.checked_sub(1)?));
             let style = if figures.is_some() { theme::STRONG } else { theme::PLAIN };
             let mut cells = METRICS.map(cell).to_vec();
             cells.push(
                 text::faint(if number == 0 { "?".into() } else { number.to_string() }).into(),
             );
             cells.push(
-                text::styled(text::shifted(code.map_or("", |code| code), self.shift), style).into(),
+                text::styled(
+                    text::shifted(file.code(number).unwrap_or_default(), self.shift),
+                    style,
+                )
+                .into(),
             );
             cells
         });
@@ -146,14 +164,22 @@ impl Source {
 pub fn draw_excerpt(buffer: &mut Buffer, area: Rect, frame: &Frame, lines: &[String]) {
     let inside = widgets::titled(buffer, area, &show::place(frame).unwrap_or_default(), "");
     let own = frame.line.unwrap_or(0) as usize;
-    let first = own.saturating_sub(usize::from(inside.height) / 2 + 1);
-    let lines =
-        (1..).zip(lines).skip(first).map(|(number, code): (usize, _)| match number == own {
-            true => Line::from(text::styled(
-                format!("▶{number:>4} {code}"),
-                theme::STRONG.fg(theme::AMBER),
-            )),
-            false => vec![text::faint(format!(" {number:>4} ")), text::plain(code)].into(),
-        });
+    let first = own.saturating_sub(usize::from(inside.height.saturating_sub(1)) / 2 + 1);
+    let lines = (1..).zip(lines).skip(first).flat_map(|(number, code): (usize, _)| {
+        if number != own {
+            return vec![vec![text::faint(format!(" {number:>4} ")), text::plain(code)].into()];
+        }
+        // The line that matters is never cut off.
+        let room = usize::from(inside.width).saturating_sub(6);
+        let parts =
+            if code.width() <= room { vec![code.clone()] } else { text::wrapped(code, room) };
+        let margins =
+            [format!("▶{number:>4} ")].into_iter().chain(std::iter::repeat(" ".repeat(6)));
+        let style = theme::STRONG.fg(theme::AMBER);
+        margins
+            .zip(parts)
+            .map(|(margin, part)| text::styled(margin + &part, style).into())
+            .collect()
+    });
     widgets::lines(buffer, inside, lines);
 }
