@@ -12,6 +12,7 @@ use crate::{
 };
 
 const MAX_KEYS: usize = 50_000;
+const UNREAD: &str = "(unreadable)";
 /// Where a `link_map`, which is what `dlopen` returns, keeps the library's path.
 const LINK_MAP_NAME: u64 = 8;
 
@@ -46,7 +47,11 @@ impl Keys {
         if cache.addresses.len() + cache.handles.len() > MAX_KEYS {
             *cache = KeyCache::default();
         }
-        let text = || Name::from(String::from_utf8_lossy(asked.text));
+        // A probe can't read a page that the process has not touched yet.
+        let text = |register| match asked.text {
+            [] => process.text(asked.registers.get(register)?).map(Name::from),
+            copied => Some(Name::from(String::from_utf8_lossy(copied))),
+        };
         Some(match asked.key {
             Key::None => return None,
             Key::Address(register) => {
@@ -56,18 +61,20 @@ impl Keys {
                     .entry(address)
                     .or_insert_with(|| self.intern(at_address(space, address)))
             }
-            Key::Library(_) if asked.text.is_empty() => {
-                self.intern(profile::Key { name: "(the program)".into(), library: None })
+            Key::Library(register) => {
+                let is_null = asked.registers.get(register) == Some(0);
+                let name =
+                    text(register).unwrap_or(if is_null { "(the program)" } else { UNREAD }.into());
+                self.intern(profile::Key { name, library: None })
             }
-            Key::Library(_) => self.intern(profile::Key { name: text(), library: None }),
-            Key::Symbol { handle, .. } => {
+            Key::Symbol { handle, name } => {
                 let handle = asked.registers.get(handle)?;
                 // RTLD_DEFAULT and RTLD_NEXT are no addresses, so they name no library.
                 let path = || {
                     process.text(process.word(handle.checked_add(LINK_MAP_NAME)?)?).map(Name::from)
                 };
                 let library = cache.handles.entry(handle).or_insert_with(path).clone();
-                self.intern(profile::Key { name: text(), library })
+                self.intern(profile::Key { name: text(name).unwrap_or(UNREAD.into()), library })
             }
         })
     }

@@ -34,6 +34,7 @@ use crate::{
 
 /// Ticks that may wait for each later stage. When they are stuck, the rings fill and count their loss.
 const WAITING_TICKS: usize = 600;
+const NAMING_PATIENCE: Duration = Duration::from_millis(700);
 
 pub struct Options {
     pub wanted: Wanted,
@@ -41,6 +42,8 @@ pub struct Options {
     pub budget: Option<f64>,
     pub duration: Option<Duration>,
     pub tick_length: Duration,
+    /// Figures soon matter more than their lines.
+    pub is_watched: bool,
 }
 
 pub struct Ending(JoinHandle<Result<ExitCode>>);
@@ -62,6 +65,8 @@ pub fn start(target: Target, options: Options) -> Result<(Feed, Ending)> {
         leaks: options.wanted.frees,
         min_size: options.wanted.min_size,
     };
+    // Live bytes can't move from one site to another.
+    let patience = (options.is_watched && !options.wanted.frees).then_some(NAMING_PATIENCE);
     let (requests, waiting_requests) = unbounded_channel();
     let (unnamed_ticks, to_name) = mpsc::sync_channel(WAITING_TICKS);
     let (named_ticks, ticks) = mpsc::sync_channel(WAITING_TICKS);
@@ -75,7 +80,7 @@ pub fn start(target: Target, options: Options) -> Result<(Feed, Ending)> {
         return ending.wait().and_then(|_| None.context("the capture ended before it began"));
     }
     thread::Builder::new().name("namer".into()).spawn(move || {
-        let mut namer = Namer::default();
+        let mut namer = Namer::new(patience);
         let name = |next: Result<_>| next.map(|(tick, unnamed)| namer.name(tick, unnamed));
         to_name.into_iter().map(name).try_for_each(|tick| named_ticks.send(tick).map_err(drop))
     })?;

@@ -12,7 +12,7 @@ use super::{
     warden::{Command, Coverage, Report, Warden},
 };
 use crate::{
-    kernel::Maps,
+    kernel::{Capability, Maps, raise_file_limit},
     runtimes::{Module, Modules},
     show,
     stacks::AddressSpace,
@@ -34,7 +34,7 @@ pub struct Roster {
     pub warden: Warden,
     pub notes: Notes,
     /// The capture has begun, so whatever is armed from now on has already been running.
-    pub is_under_way: bool,
+    is_under_way: bool,
     pub relink_at_ns: Option<u64>,
     modules: Modules,
 }
@@ -67,6 +67,12 @@ impl Roster {
         maps: Maps,
         warden: Warden,
     ) -> Self {
+        // Only now, so that a launched command has not inherited it.
+        raise_file_limit();
+        let mut notes = Notes::default();
+        if selector.is_open_ended() && !Capability::SYS_PTRACE.is_held() {
+            notes.say("Without CAP_SYS_PTRACE, the processes of other users can't be seen.");
+        }
         Self {
             selector,
             traced: BTreeMap::new(),
@@ -74,7 +80,7 @@ impl Roster {
             points,
             maps,
             warden,
-            notes: Notes::default(),
+            notes,
             is_under_way: false,
             relink_at_ns: None,
             modules,
@@ -102,18 +108,28 @@ impl Roster {
         })
     }
 
+    /// From now on the rings fill, so nothing may be waited for.
+    pub fn begin(&mut self) {
+        self.is_under_way = true;
+        self.modules.debug_files.stop_waiting();
+    }
+
     fn enlist(&mut self, pid: u32) -> Result<()> {
         if !self.has_room_for(pid) {
             return Ok(());
         }
         let opened = Process::open(pid).and_then(|process| Ok((process.mappings()?, process)));
         match opened {
+            // It has moved on to another program since it was chosen.
+            Ok((mappings, _)) if !mappings.is_empty() && !self.selector.admits(pid, &mappings) => {}
             Ok((mappings, process)) => {
                 self.admit(Traced::new(process, AddressSpace::default()));
                 mappings.iter().for_each(|mapping| self.map(pid, mapping));
             }
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                return Err(error).with_context(|| format!("can't read pid {pid}; run as root"));
+                return Err(error).with_context(|| {
+                    format!("can't read pid {pid}; use sudo, or see `gcprobe doctor`")
+                });
             }
             Err(_) => {
                 self.notes.say("A process ended before it could be probed, so it was missed.")
@@ -158,6 +174,9 @@ impl Roster {
                 None
             });
         traced.space.map(mapping, module.clone());
+        // The counters of an unloaded library are someone else's memory now.
+        let is_loaded = |bias: u64| traced.space.modules().any(|&(_, loaded)| loaded == bias);
+        traced.subject.variables.retain(|_, (_, bias)| is_loaded(*bias));
         if let Some(module) = module
             && let Some(bias) = module.binary.load_bias(&mapping.addresses, mapping.file_offset)
         {

@@ -123,7 +123,7 @@ impl Session {
         }
         ensure!(roster.has_something_to_probe()?, NOTHING_TO_PROBE);
         roster.warden.sync()?;
-        roster.is_under_way = true;
+        roster.begin();
         self.tick_start_ns = now_ns();
         self.events.rows.origin_ns = self.tick_start_ns;
         self.launched.as_mut().map_or(Ok(()), Launched::release)

@@ -4,7 +4,7 @@ use std::{ffi::OsString, fs::File, path::PathBuf, time::Duration};
 
 use anyhow::{Result, bail};
 
-use super::units;
+use super::{files, units};
 use crate::{
     capture::{self, Ending, Options},
     feed::Feed,
@@ -65,11 +65,16 @@ pub struct ProbeArgs {
     /// Leave out smaller requests, such as 4KiB
     #[arg(long, value_name = "SIZE", value_parser = units::size)]
     min_size: Option<u64>,
+    /// Also look for debug files in this folder; may be given more than once
+    #[arg(long, value_name = "FOLDER", value_parser = files::folder)]
+    debug_dir: Vec<PathBuf>,
 }
 
 /// How a command wants its capture.
 pub struct Front {
     pub tick_length: Duration,
+    /// Someone sees each tick as it comes.
+    pub is_watched: bool,
     /// Where a launched command's output goes. With a log it gets no stdin; without one it keeps
     /// gcprobe's own stdin, stdout and stderr.
     pub command_log: Option<File>,
@@ -117,7 +122,11 @@ impl TargetArgs {
 
 impl ProbeArgs {
     pub fn wanted(&self) -> Wanted {
-        Wanted { min_size: self.min_size.unwrap_or(0), frees: self.leaks }
+        Wanted {
+            min_size: self.min_size.unwrap_or(0),
+            frees: self.leaks,
+            debug_folders: self.debug_dir.clone(),
+        }
     }
 }
 
@@ -128,6 +137,7 @@ impl CaptureArgs {
             budget: (!self.exact && !self.probes.leaks).then_some(self.budget),
             duration: self.duration,
             tick_length: front.tick_length,
+            is_watched: front.is_watched,
         };
         capture::start(self.target.resolve(self.user.clone(), front.command_log)?, options)
     }

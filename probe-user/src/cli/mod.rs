@@ -3,6 +3,7 @@
 mod annotate;
 mod capture;
 mod diff;
+mod doctor;
 mod files;
 mod probes;
 mod record;
@@ -35,6 +36,7 @@ enum Command {
     Annotate(annotate::Args),
     Diff(diff::Args),
     Probes(probes::Args),
+    Doctor(doctor::Args),
     /// The process that owns a capture's probes
     #[command(hide = true)]
     Warden(warden::WardenArgs),
@@ -53,6 +55,7 @@ impl Cli {
             Command::Annotate(args) => args.run(),
             Command::Diff(args) => args.run(),
             Command::Probes(args) => args.run(),
+            Command::Doctor(args) => args.run(),
             Command::Warden(args) => warden::run(&args).map(|()| ExitCode::SUCCESS),
             #[cfg(feature = "bench")]
             Command::Bench(benchmark) => benchmark.run(),

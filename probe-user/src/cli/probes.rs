@@ -71,6 +71,12 @@ fn in_processes(selector: &Selector, modules: &mut Modules) -> Result<Vec<Arc<Mo
 
 fn describe(module: &Module, out: &mut String) -> std::fmt::Result {
     writeln!(out, "{}", show::text(&module.binary.path.to_string_lossy()))?;
+    if let Some(path) = module.debug.path() {
+        writeln!(out, "  debug file: {}", show::text(&path.to_string_lossy()))?;
+    }
+    for note in &module.debug.notes {
+        writeln!(out, "  {}", show::text(note))?;
+    }
     for found in &module.runtimes {
         let name = found.runtime.name;
         let probes: Vec<_> =

@@ -56,7 +56,8 @@ impl Args {
         // First, so that a signal while attaching waits its turn and leaves no empty file.
         let signals = Signals::new(heeded_signals()?)?;
         let draft = self.draft()?;
-        let front = Front { tick_length: Duration::from_secs(1), command_log: None };
+        let front =
+            Front { tick_length: Duration::from_secs(1), is_watched: false, command_log: None };
         let (feed, ending) = self.capture.start(front)?;
         let control = feed.control.clone().context("a live capture has a control")?;
         let is_over = Arc::new(AtomicBool::new(false));

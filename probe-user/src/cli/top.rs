@@ -65,9 +65,10 @@ impl Args {
         }
         let command_log = self.capture.target.launches().then(CommandLog::new).transpose()?;
         let writer = command_log.as_ref().map(CommandLog::writer).transpose()?;
-        self.watch(Front { tick_length: TICK_LENGTH, command_log: writer }, |feed, origin| {
-            tui::run(feed, Origin { command_log, ..origin }, &events)
-        })
+        self.watch(
+            Front { tick_length: TICK_LENGTH, is_watched: true, command_log: writer },
+            |feed, origin| tui::run(feed, Origin { command_log, ..origin }, &events),
+        )
     }
 
     /// A launched command's output goes to stderr, and leaves stdout to the summaries.
@@ -78,11 +79,14 @@ impl Args {
         );
         let signals = Signals::new(record::heeded_signals()?)?;
         let command_log = Some(io::stderr().as_fd().try_clone_to_owned()?.into());
-        self.watch(Front { tick_length: TICK_LENGTH, command_log }, |feed, origin| {
-            let control = feed.control.clone().context("a live capture has a control")?;
-            record::obey(signals, control, Arc::default())?;
-            tui::plain::run(feed, origin)
-        })
+        self.watch(
+            Front { tick_length: TICK_LENGTH, is_watched: true, command_log },
+            |feed, origin| {
+                let control = feed.control.clone().context("a live capture has a control")?;
+                record::obey(signals, control, Arc::default())?;
+                tui::plain::run(feed, origin)
+            },
+        )
     }
 
     fn watch(

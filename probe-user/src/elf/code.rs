@@ -14,6 +14,8 @@ use super::{
 const MAX_FUNCTION_BYTES: u64 = 1 << 20;
 /// How many functions and cold parts are followed through jumps.
 const MAX_BODIES: usize = 12;
+/// How many instructions are looked at for a cheap one.
+const MAX_PROLOGUE: usize = 32;
 
 pub struct Body {
     pub addresses: Range<u64>,
@@ -32,7 +34,7 @@ impl Body {
     /// and how far the stack pointer is below the return address there.
     pub fn entry(&self, arguments: &[Register]) -> (Instruction, u64) {
         let mut depth = 0;
-        for instruction in &self.instructions {
+        for instruction in self.instructions.iter().take(MAX_PROLOGUE) {
             let is_rejoined = instruction.address() != self.addresses.start
                 && self.branch_targets().any(|target| target == instruction.address());
             if is_rejoined {
@@ -62,9 +64,11 @@ impl Body {
 }
 
 impl Binary {
-    /// The function around an address, by its unwind entry or else by its symbol.
+    /// The function around an address, by its unwind entry or else by its own symbol.
     pub fn function(&self, address: u64) -> Option<Range<u64>> {
-        let symbol = || self.symbols.covering(address).filter(|symbol| symbol.is_code);
+        let symbol = || {
+            self.symbols.covering(address).filter(|symbol| symbol.is_code && !symbol.is_separate)
+        };
         self.frames.function(address).or_else(|| Some(symbol()?.addresses))
     }
 

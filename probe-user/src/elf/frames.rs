@@ -11,6 +11,10 @@ use super::x86;
 
 type Section<'a> = EhFrame<EndianSlice<'a, LittleEndian>>;
 
+// An entry is read again for each address in it, and a common entry for each entry.
+const MAX_FDE_BYTES: usize = 256 << 10;
+const MAX_CIE_BYTES: u32 = 256;
+
 #[derive(Default)]
 pub struct CallFrames {
     bytes: Vec<u8>,
@@ -58,10 +62,16 @@ impl CallFrames {
         let bases = BaseAddresses::default().set_eh_frame(address);
         let section = EhFrame::new(&bytes, LittleEndian);
         let mut entries = Vec::new();
+        let is_short_cie = |offset: EhFrameOffset| {
+            let length = bytes.get(offset.0..).and_then(<[u8]>::first_chunk);
+            length.is_some_and(|&word| u32::from_le_bytes(word) <= MAX_CIE_BYTES)
+        };
         let mut all = section.entries(&bases);
         while let Ok(Some(entry)) = all.next() {
             if let CieOrFde::Fde(partial) = entry
+                && is_short_cie(partial.cie_offset())
                 && let Ok(fde) = partial.parse(Section::cie_from_offset)
+                && fde.entry_len() <= MAX_FDE_BYTES
                 && let Ok(length @ 1..) = u32::try_from(fde.len())
                 && fde.initial_address() >> 48 == 0
             {

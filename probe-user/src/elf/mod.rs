@@ -4,8 +4,10 @@
 //! Addresses here are the file's own virtual addresses, before any load bias.
 
 mod code;
+mod debug;
 mod frames;
 mod references;
+mod source;
 mod symbols;
 pub mod usdt;
 pub mod x86;
@@ -19,24 +21,32 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use object::{
-    Endianness, Object, ObjectSection, ReadCache,
+    Endianness, Object, ObjectSection,
     elf::{EM_X86_64, PF_X, PT_LOAD},
     read::elf::{Dyn, ElfFile64, FileHeader, ProgramHeader},
 };
 
 pub use code::Body;
+pub use debug::{BuildId, DebugLink, has_lines, shared_part_of};
 pub use frames::{CallFrames, Rule, Slot};
+pub use source::section_of;
+use source::{Source, section_bytes};
 pub use symbols::{Symbols, matches};
 
 /// No section or segment larger than this is read.
 const MAX_READ_BYTES: u64 = 1 << 30;
+/// Linkers make four or five.
+const MAX_SEGMENTS: usize = 32;
+const MAX_DYNAMIC_STRINGS: usize = 1024;
 
-type Elf<'a> = ElfFile64<'a, Endianness, &'a ReadCache<Positioned<'a>>>;
+type Elf<'a> = ElfFile64<'a, Endianness, &'a Source<'a>>;
 
 pub struct Binary {
     pub file: File,
     /// As the target sees it.
     pub path: PathBuf,
+    /// An executable, not a library.
+    pub is_program: bool,
     pub symbols: Symbols,
     pub frames: CallFrames,
     pub usdt: Vec<usdt::Usdt>,
@@ -56,8 +66,8 @@ impl Binary {
     pub fn read(file: File, path: &Path) -> Result<Self> {
         check_kind(&file, path)?;
         let file_bytes = file.metadata()?.len();
-        let cache = ReadCache::new(Positioned::new(&file)?);
-        let elf = Elf::parse(&cache)
+        let source = Source::new(&file)?;
+        let elf = Elf::parse(&source)
             .with_context(|| format!("{} is damaged; reinstall or rebuild it", path.display()))?;
         let endian = elf.endian();
         ensure!(
@@ -73,12 +83,14 @@ impl Binary {
                     (header.p_vaddr(endian), header.file_range(endian));
                 let executable = header.p_flags(endian) & PF_X != 0;
                 let addresses = start..start.checked_add(size)?;
-                (file_offset.checked_add(size)? <= file_bytes).then_some(Segment {
+                let is_in_file = file_offset.checked_add(size)? <= file_bytes;
+                (is_in_file && addresses.end >> 48 == 0).then_some(Segment {
                     addresses,
                     file_offset,
                     executable,
                 })
             })
+            .take(MAX_SEGMENTS)
             .collect();
         let frames = match elf.section_by_name(".eh_frame") {
             Some(section) => CallFrames::new(section_bytes(&elf, ".eh_frame"), section.address()),
@@ -88,19 +100,15 @@ impl Binary {
         let needed = dynamic_strings(&elf, &[object::elf::DT_NEEDED]);
         let search_path = dynamic_strings(&elf, &[object::elf::DT_RUNPATH, object::elf::DT_RPATH]);
         let usdt = usdt::read(&elf);
+        let is_program = elf.elf_header().e_type(endian) == object::elf::ET_EXEC
+            || dynamic_strings(&elf, &[object::elf::DT_SONAME]).is_empty() && elf.entry() != 0;
         drop(elf);
-        Ok(Self { file, path: path.into(), symbols, frames, usdt, needed, search_path, segments })
+        let path = path.into();
+        Ok(Self { file, path, is_program, symbols, frames, usdt, needed, search_path, segments })
     }
 
     pub fn file_name(&self) -> std::borrow::Cow<'_, str> {
         self.path.file_name().unwrap_or_default().to_string_lossy()
-    }
-
-    /// Uncompressed; empty where there is none.
-    pub fn section(&self, name: &str) -> Vec<u8> {
-        let cache = Positioned::new(&self.file).map(ReadCache::new);
-        let elf = cache.as_ref().ok().and_then(|cache| Elf::parse(cache).ok());
-        elf.map_or_else(Vec::new, |elf| section_bytes(&elf, name))
     }
 
     /// Where an address of code is in the file.
@@ -165,56 +173,13 @@ fn check_kind(file: &File, path: &Path) -> Result<()> {
     }
 }
 
-fn section_bytes(elf: &Elf, name: &str) -> Vec<u8> {
-    let compressed = elf.section_by_name(name).and_then(|section| {
-        let size = section.compressed_file_range().ok()?.uncompressed_size;
-        section.compressed_data().ok().filter(|_| size <= MAX_READ_BYTES)
-    });
-    compressed.and_then(|data| data.decompress().ok()).unwrap_or_default().into_owned()
-}
-
 fn dynamic_strings(elf: &Elf, tags: &[i64]) -> Vec<String> {
     let (endian, data, sections) = (elf.endian(), elf.data(), elf.elf_section_table());
     let Ok(Some((entries, link))) = sections.dynamic(endian, data) else { return Vec::new() };
     let strings = sections.strings(endian, data, link).unwrap_or_default();
     (entries.iter().filter(|entry| tags.contains(&entry.d_tag(endian))))
+        .take(MAX_DYNAMIC_STRINGS)
         .filter_map(|entry| strings.get(entry.val32(endian)?).ok())
         .map(|text| String::from_utf8_lossy(text).into_owned())
         .collect()
-}
-
-/// Reads a shared file without moving its offset, so that two threads may.
-struct Positioned<'a> {
-    file: &'a File,
-    length: u64,
-    position: u64,
-}
-
-impl<'a> Positioned<'a> {
-    fn new(file: &'a File) -> std::io::Result<Self> {
-        Ok(Self { file, length: file.metadata()?.len(), position: 0 })
-    }
-}
-
-impl object::read::ReadCacheOps for Positioned<'_> {
-    fn len(&mut self) -> Result<u64, ()> {
-        Ok(self.length)
-    }
-
-    fn seek(&mut self, position: u64) -> Result<u64, ()> {
-        self.position = position;
-        Ok(position)
-    }
-
-    fn read(&mut self, buffer: &mut [u8]) -> Result<usize, ()> {
-        let count = self.file.read_at(buffer, self.position).map_err(drop)?;
-        self.position += count as u64;
-        Ok(count)
-    }
-
-    fn read_exact(&mut self, buffer: &mut [u8]) -> Result<(), ()> {
-        self.file.read_exact_at(buffer, self.position).map_err(drop)?;
-        self.position += buffer.len() as u64;
-        Ok(())
-    }
 }

@@ -14,6 +14,7 @@ use super::{Elf, MAX_READ_BYTES};
 /// A longer name is cut. It also bounds the work on a table whose names never end.
 const MAX_NAME_BYTES: usize = 2048;
 const MAX_TEXT_BYTES: usize = 256 << 20;
+const MAX_SYMBOLS: usize = 4_000_000;
 
 #[derive(Default)]
 pub struct Symbols {
@@ -31,6 +32,7 @@ struct Entry {
     name: Range<u32>,
     kind: u8,
     is_global: bool,
+    is_separate: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -40,16 +42,23 @@ pub struct Symbol<'a> {
     pub is_code: bool,
     /// The code chooses the real function at load time.
     pub is_resolver: bool,
+    /// It comes from a debug file.
+    pub is_separate: bool,
 }
 
 impl Symbols {
     pub(super) fn read(elf: &Elf) -> Self {
         let mut symbols = Self::default();
-        symbols.add_table(elf, elf.elf_dynamic_symbol_table());
-        symbols.add_table(elf, elf.elf_symbol_table());
+        symbols.add_table(elf, elf.elf_dynamic_symbol_table(), false);
+        symbols.add_table(elf, elf.elf_symbol_table(), false);
         symbols.add_imports(elf);
         symbols.index();
         symbols
+    }
+
+    pub(super) fn add_separate(&mut self, debug_file: &Elf) {
+        self.add_table(debug_file, debug_file.elf_symbol_table(), true);
+        self.index();
     }
 
     fn add_table<'a>(
@@ -60,6 +69,7 @@ impl Symbols {
             object::elf::FileHeader64<object::Endianness>,
             impl object::ReadRef<'a>,
         >,
+        is_separate: bool,
     ) {
         let (endian, strings) = (elf.endian(), string_table(elf, table.string_section()));
         for symbol in table.iter().filter(|symbol| !symbol.is_undefined(endian)) {
@@ -71,7 +81,7 @@ impl Symbols {
             let name = strings.get(symbol.st_name(endian) as usize..).unwrap_or_default();
             if let Some(name) = self.add_name(name) {
                 let is_global = symbol.st_bind() == STB_GLOBAL;
-                self.by_address.push(Entry { address, size, name, kind, is_global });
+                self.by_address.push(Entry { address, size, name, kind, is_global, is_separate });
             }
         }
     }
@@ -96,7 +106,10 @@ impl Symbols {
     fn add_name(&mut self, bytes: &[u8]) -> Option<Range<u32>> {
         let bytes = &bytes[..bytes.len().min(MAX_NAME_BYTES)];
         let name = &bytes[..memchr::memchr2(0, b'@', bytes).unwrap_or(bytes.len())];
-        if name.is_empty() || self.text.len() > MAX_TEXT_BYTES {
+        if name.is_empty()
+            || self.text.len() > MAX_TEXT_BYTES
+            || self.by_address.len() >= MAX_SYMBOLS
+        {
             return None;
         }
         let start = self.text.len() as u32;
@@ -107,11 +120,13 @@ impl Symbols {
     fn index(&mut self) {
         let mut entries = std::mem::take(&mut self.by_address);
         let name = |entry: &Entry| self.name(&entry.name);
+        entries.sort_by_key(|entry| (entry.address, name(entry), entry.is_separate));
+        entries.dedup_by(|a, b| a.address == b.address && name(a) == name(b));
         entries.sort_by_key(|entry| {
             let obscurity = (name(entry).starts_with('_'), !entry.is_global, name(entry).len());
-            (entry.address, entry.size > 0, std::cmp::Reverse((obscurity, name(entry))))
+            let rank = std::cmp::Reverse((entry.is_separate, obscurity, name(entry)));
+            (entry.address, entry.size > 0, rank)
         });
-        entries.dedup_by(|a, b| a.address == b.address && name(a) == name(b));
         let mut by_name: Vec<u32> = (0..entries.len() as u32).collect();
         by_name.sort_unstable_by_key(|&index| (name(&entries[index as usize]), index));
         (self.by_address, self.by_name) = (entries, by_name);
@@ -127,6 +142,7 @@ impl Symbols {
             addresses: entry.address..entry.address + u64::from(entry.size),
             is_code: entry.kind != STT_OBJECT,
             is_resolver: entry.kind == STT_GNU_IFUNC,
+            is_separate: entry.is_separate,
         }
     }
 

@@ -1,14 +1,18 @@
 //! The kernel programs and the system calls around them.
 
 mod calibrate;
+mod checks;
 mod link;
 mod multi;
 mod perf;
+mod privileges;
 mod programs;
 
 pub use calibrate::Costs;
+pub use checks::{Verdict, checks};
 pub use link::{Link, LinkKind, Linker, Uprobe};
 pub use perf::RecordRing;
+pub use privileges::{Capability, raise_file_limit, run_in_real_time};
 pub use programs::{Maps, Programs, Rings};
 
 /// The clock of every event.

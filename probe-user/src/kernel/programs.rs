@@ -51,14 +51,30 @@ pub struct Maps {
     lost_events: PerCpuArray<MapData, u64>,
 }
 
+pub(super) fn check_version() -> Result<KernelVersion> {
+    let ((major, minor), running) = (OLDEST_KERNEL, KernelVersion::current()?);
+    ensure!(
+        running >= KernelVersion::new(major, minor, 0),
+        "this kernel is Linux {running}; gcprobe needs {major}.{minor} or later"
+    );
+    Ok(running)
+}
+
+/// With another namespace's /proc, we would read one process and probe another.
+pub(super) fn check_proc() -> Result<()> {
+    let own_pids = procfs::process::Process::myself().and_then(|own| own.status());
+    ensure!(
+        own_pids.is_ok_and(|status| status.nspid.is_none_or(|pids| pids.len() == 1)),
+        "/proc is not this pid namespace's; mount it with `mount -t proc proc /proc`"
+    );
+    Ok(())
+}
+
 impl Programs {
     /// Only perf links are used when the environment has `GCPROBE_LINKS=perf`.
     pub fn load(flood_ring_bytes: u32) -> Result<Self> {
-        let ((major, minor), running) = (OLDEST_KERNEL, KernelVersion::current()?);
-        ensure!(
-            running >= KernelVersion::new(major, minor, 0),
-            "this kernel is Linux {running}; gcprobe needs {major}.{minor} or later"
-        );
+        check_version()?;
+        check_proc()?;
         Self::load_object(flood_ring_bytes).map_err(|error| {
             let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
             match causes.any(|cause| cause.raw_os_error() == Some(libc::EPERM)) {

@@ -13,6 +13,8 @@ pub static LOADER: Runtime = Runtime {
     probes: &[
         Probe::new("dladdr", Role::Lookup(Key::Address(FIRST))),
         Probe::new("dladdr1", Role::Lookup(Key::Address(FIRST))),
+        // Where libdl's two jump to, in a libc that lacks them.
+        Probe::new("_dl_addr", Role::Lookup(Key::Address(FIRST))).unless("dladdr"),
         Probe::new("dlsym", SYMBOL),
         Probe::new("dlvsym", SYMBOL),
         Probe::new("dlopen", Role::Lookup(Key::Library(FIRST))),

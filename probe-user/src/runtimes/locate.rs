@@ -16,6 +16,9 @@ use crate::elf::{
     x86::{Instruction, Term},
 };
 
+/// Of one function: more than any library has.
+const MAX_VERSIONS: usize = 64;
+
 /// A probe in one binary. Its traps are armed together.
 pub struct Located {
     pub runtime: &'static Runtime,
@@ -81,8 +84,21 @@ impl Locator<'_> {
         if let Some(located) = self.locate_taps(probe) {
             return if is_redundant { Vec::new() } else { located };
         }
-        let bodies = starts(probe.function).into_iter().filter_map(|start| self.binary.body(start));
-        bodies.filter(|_| !is_redundant).map(|body| self.locate_in(probe, body)).collect()
+        let versions = starts(probe.function).into_iter().take(MAX_VERSIONS);
+        let bodies = versions.filter_map(|start| self.binary.body(start));
+        let bodies = bodies.filter(|body| !is_redundant && !self.is_left_to_stand_in(probe, body));
+        bodies.map(|body| self.locate_in(probe, body)).collect()
+    }
+
+    /// Whether it jumps to a stand-in in another library, where alone its end can be seen.
+    fn is_left_to_stand_in(&self, probe: Probe, body: &Body) -> bool {
+        let is_stand_in = |name| {
+            let mut others = self.runtime.probes.iter();
+            others.any(|other| other.function == name && other.unless.is_some())
+        };
+        let jumps = || self.binary.tail_calls(body.addresses.start).into_iter();
+        matches!(probe.role, Role::Lookup(_))
+            && jumps().any(|(_, callee)| callee.start.is_none() && is_stand_in(callee.name))
     }
 
     fn locate_in(&self, probe: Probe, body: Body) -> Located {

@@ -1,6 +1,11 @@
 //! One binary with all that was found in it, shared by every process that maps it.
 
-use std::{fs::File, ops::Range, path::Path, sync::Arc};
+use std::{
+    fs::File,
+    ops::Range,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use anyhow::Result;
 use gcprobe_ebpf::PEEKS;
@@ -12,7 +17,7 @@ use super::{
 };
 use crate::{
     elf::Binary,
-    target::{FileId, Mapping, Process, binary_with_libraries},
+    target::{DebugFiles, DebugInfo, FileId, Mapping, Process, binary_with_libraries},
 };
 
 /// Past this many, modules that no process maps are let go.
@@ -24,6 +29,7 @@ pub struct ModuleId(u32);
 pub struct Module {
     pub id: ModuleId,
     pub binary: Binary,
+    pub debug: DebugInfo,
     pub runtimes: Vec<Found>,
     pub probes: Vec<Arc<Located>>,
     recovered: Recovered,
@@ -51,13 +57,15 @@ pub struct Class {
 pub struct Wanted {
     pub min_size: u64,
     pub frees: bool,
+    pub debug_folders: Vec<PathBuf>,
 }
 
 impl Module {
-    fn examine(id: ModuleId, binary: Binary, wanted: &Wanted) -> Self {
+    fn examine(id: ModuleId, binary: Binary, debug: DebugInfo, wanted: &Wanted) -> Self {
         let mut module = Self {
             id,
             binary,
+            debug,
             runtimes: Vec::new(),
             probes: Vec::new(),
             recovered: Recovered::default(),
@@ -175,6 +183,7 @@ fn variables(binary: &Binary, counters: &Counters) -> Option<Variables> {
 /// Examines each file once.
 #[derive(Default)]
 pub struct Modules {
+    pub debug_files: DebugFiles,
     wanted: Wanted,
     by_file: FxHashMap<FileId, Arc<Module>>,
     vdso: Option<Arc<Module>>,
@@ -183,22 +192,30 @@ pub struct Modules {
 
 impl Modules {
     pub fn new(wanted: Wanted) -> Self {
-        Self { wanted, ..Self::default() }
+        Self { debug_files: DebugFiles::new(&wanted.debug_folders), wanted, ..Self::default() }
     }
 
     /// A program that is not running, with the libraries that it would load.
     pub fn of_program(&mut self, path: &Path) -> Result<Vec<Arc<Module>>> {
         let keep = |binary: Binary| {
             let id = FileId::of(&binary.file.metadata()?);
-            let module = self.examine(binary);
+            let module = self.examine(binary, None);
             Ok(self.by_file.entry(id).or_insert(module).clone())
         };
         binary_with_libraries(path)?.into_iter().map(keep).collect()
     }
 
-    fn examine(&mut self, binary: Binary) -> Arc<Module> {
+    fn examine(&mut self, mut binary: Binary, process: Option<&Process>) -> Arc<Module> {
         self.examined += 1;
-        Arc::new(Module::examine(ModuleId(self.examined), binary, &self.wanted))
+        let debug = self.debug_files.find(&mut binary, process);
+        let mut module = Module::examine(ModuleId(self.examined), binary, debug, &self.wanted);
+        // A stripped program may hold a runtime that nothing else gives away.
+        let needs_symbols = module.binary.is_program
+            || module.runtimes.iter().any(|found| !found.missing.is_empty());
+        if needs_symbols && self.debug_files.fetch(&mut module.binary, &mut module.debug) {
+            module = Module::examine(module.id, module.binary, module.debug, &self.wanted);
+        }
+        Arc::new(module)
     }
 
     /// `None` for code that is in no file, such as a JIT's.
@@ -217,7 +234,7 @@ impl Modules {
         if self.by_file.len() >= MODULES_KEPT {
             self.by_file.retain(|_, module| Arc::strong_count(module) > 1);
         }
-        let module = self.examine(Binary::read(file, &mapping.path)?);
+        let module = self.examine(Binary::read(file, &mapping.path)?, Some(process));
         Ok(Some(self.by_file.entry(id).or_insert(module).clone()))
     }
 
@@ -232,7 +249,7 @@ impl Modules {
         let flags = nix::sys::memfd::MFdFlags::MFD_CLOEXEC;
         let mut file = File::from(nix::sys::memfd::memfd_create("vdso", flags)?);
         std::io::Write::write_all(&mut file, &image)?;
-        let module = self.examine(Binary::read(file, Path::new("[vdso]"))?);
+        let module = self.examine(Binary::read(file, Path::new("[vdso]"))?, None);
         Ok(self.vdso.insert(module).clone())
     }
 }

@@ -1,11 +1,8 @@
 //! The function, file and line at an address, with the functions that were inlined there.
 
-use std::sync::Arc;
-
-use gimli::{EndianArcSlice, LittleEndian};
-
-use super::demangle;
+use super::{demangle, dwarf::Dwarf};
 use crate::{
+    elf::Rule,
     profile::{Frame, FrameKind, Name},
     runtimes::{Module, Work, is_standard_library, is_wrapper},
 };
@@ -15,21 +12,19 @@ const MAX_INLINED: usize = 64;
 
 pub struct Lines {
     path: Name,
-    dwarf: Option<addr2line::Context<EndianArcSlice<LittleEndian>>>,
+    dwarf: Option<Dwarf>,
 }
 
 impl Lines {
-    pub fn read(module: &Module) -> Self {
-        use gimli::SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugTypes};
-        let dwarf = gimli::Dwarf::load(|section| {
-            // Large, and about variables rather than lines.
-            let is_unused =
-                [DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugTypes].contains(&section);
-            let bytes = if is_unused { Vec::new() } else { module.binary.section(section.name()) };
-            Ok::<_, gimli::Error>(EndianArcSlice::new(Arc::from(bytes), LittleEndian))
-        });
-        let dwarf = dwarf.and_then(addr2line::Context::from_dwarf).ok();
-        Self { path: module.binary.path.to_string_lossy().into(), dwarf }
+    /// This can take seconds, and may wait for a download.
+    pub fn read(module: &Module, notes: &mut Vec<String>) -> Self {
+        let files = module.debug.line_files(&module.binary, notes);
+        let dwarf = files.and_then(|(file, shared)| Dwarf::read(&file, shared.as_deref()));
+        Self { dwarf, ..Self::of_symbols(module) }
+    }
+
+    pub fn of_symbols(module: &Module) -> Self {
+        Self { path: module.binary.path.to_string_lossy().into(), dwarf: None }
     }
 
     /// Innermost first, and never empty.
@@ -40,6 +35,9 @@ impl Lines {
         // The symbol is the name that the program's other tools show.
         if let Some(symbol) = module.function_name(address) {
             outer.function = demangle(symbol).into();
+        }
+        if let Some(Rule::Caller { interrupted: true, .. }) = module.binary.frames.rule(address) {
+            outer.function = "(signal)".into();
         }
         frames.push(Frame { inlined: false, ..outer });
         for frame in &mut frames {
@@ -63,7 +61,7 @@ impl Lines {
     }
 
     fn dwarf_frames(&self, address: u64) -> Option<Vec<Frame>> {
-        let mut found = self.dwarf.as_ref()?.find_frames(address).skip_all_loads().ok()?;
+        let mut found = self.dwarf.as_ref()?.frames_at(address)?;
         let mut frames = Vec::new();
         while let Some(frame) = found.next().ok()?.filter(|_| frames.len() < MAX_INLINED) {
             let symbol = frame.function.as_ref().and_then(|function| function.raw_name().ok());

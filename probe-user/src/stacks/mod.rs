@@ -4,6 +4,10 @@
 //! reads debug information, which can take seconds, and runs on a thread of its own.
 
 mod demangle;
+mod dwarf;
+#[cfg(test)]
+mod hostile;
+mod line_tables;
 mod lines;
 mod namer;
 mod space;

@@ -4,6 +4,7 @@
 use std::{
     hash::Hash,
     sync::{Arc, Weak},
+    time::Duration,
 };
 
 use indexmap::IndexSet;
@@ -11,12 +12,12 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::{
     RawSite, SpotId,
-    lines::Lines,
+    line_tables::LineTables,
     table::{Place, RawStack},
 };
 use crate::{
     profile::{Catalog, Frame, FrameId, Live, Name, Site, SiteId, Stack, StackId, Tick},
-    runtimes::{Module, ModuleId},
+    runtimes::Module,
 };
 
 /// What got a raw number since the last tick, in the order of those numbers.
@@ -27,9 +28,20 @@ pub struct Unnamed {
     pub(super) sites: Vec<RawSite>,
 }
 
+impl Unnamed {
+    fn followed_by(mut self, later: Self) -> Self {
+        self.places.extend(later.places);
+        self.stacks.extend(later.stacks);
+        self.sites.extend(later.sites);
+        self
+    }
+}
+
 #[derive(Default)]
 pub struct Namer {
-    lines: FxHashMap<ModuleId, (Weak<Module>, Lines)>,
+    lines: LineTables,
+    /// What was named while some lines were still being read, to be named again.
+    provisional: Unnamed,
     texts: FxHashSet<Name>,
     frames: IndexSet<Frame, FxBuildHasher>,
     stacks: IndexSet<Stack, FxBuildHasher>,
@@ -61,7 +73,21 @@ fn intern<T: Hash + Eq + Clone>(
 }
 
 impl Namer {
-    pub fn name(&mut self, mut tick: Tick, unnamed: Unnamed) -> Tick {
+    /// `patience` is how long a tick may wait for debug information. A site that was named without
+    /// it becomes another site once it is there.
+    pub fn new(patience: Option<Duration>) -> Self {
+        Self { lines: LineTables::new(patience), ..Self::default() }
+    }
+
+    pub fn name(&mut self, mut tick: Tick, mut unnamed: Unnamed) -> Tick {
+        self.lines.begin_tick();
+        if self.lines.are_all_read() {
+            let again = std::mem::take(&mut self.provisional);
+            self.spots.truncate(self.spots.len() - again.places.len());
+            self.stack_ids.truncate(self.stack_ids.len() - again.stacks.len());
+            self.site_ids.truncate(self.site_ids.len() - again.sites.len());
+            unnamed = again.followed_by(unnamed);
+        }
         let new = &mut tick.new_names;
         for place in &unnamed.places {
             let spot = self.name_place(place, new);
@@ -71,7 +97,7 @@ impl Namer {
             let named = self.name_stack(stack, new);
             self.stack_ids.push(named);
         }
-        for raw in unnamed.sites {
+        for raw in &unnamed.sites {
             let (stack, called) = &self.stack_ids[raw.stack.0 as usize];
             let api =
                 called.clone().filter(|called| raw.runtime.owns(called)).unwrap_or(raw.api.into());
@@ -79,11 +105,14 @@ impl Namer {
                 stack: *stack,
                 probe: raw.probe,
                 api: self.text(api),
-                type_name: raw.type_name,
+                type_name: raw.type_name.clone(),
             };
             self.site_ids.push(SiteId(intern(&mut self.sites, &mut new.sites, site)));
         }
-        self.lines.retain(|_, (module, _)| module.strong_count() > 0);
+        tick.notes.append(&mut self.lines.notes);
+        if !self.lines.are_all_read() {
+            self.provisional = std::mem::take(&mut self.provisional).followed_by(unnamed);
+        }
 
         let site = |raw: &mut SiteId| *raw = self.site_ids[raw.0 as usize];
         let stack = |raw: &mut StackId| *raw = self.stack_ids[raw.0 as usize].0;
@@ -126,9 +155,7 @@ impl Namer {
         is_return: bool,
         new: &mut Catalog,
     ) -> Vec<FrameId> {
-        let read = || (Arc::downgrade(module), Lines::read(module));
-        let (_, lines) = self.lines.entry(module.id).or_insert_with(read);
-        (lines.frames(module, address, is_return).into_iter())
+        (self.lines.of(module).frames(module, address, is_return).into_iter())
             .map(|frame| {
                 let (function, file) =
                     (self.text(frame.function), frame.file.map(|file| self.text(file)));

@@ -10,7 +10,7 @@ use std::{
     path::Path,
 };
 
-use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
+use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, OpenHow, ResolveFlag, openat2};
 
 /// One version of one file: an upgrade in place gets a new id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -53,4 +53,10 @@ fn reopen_regular(handle: &File) -> io::Result<File> {
     // Without O_NONBLOCK, someone who holds a lease on the file could keep us waiting.
     let path = format!("/proc/self/fd/{}", handle.as_raw_fd());
     File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)
+}
+
+/// Links a file that was made without a name.
+pub fn give_name(file: &File, path: &Path) -> io::Result<()> {
+    let own = format!("/proc/self/fd/{}", file.as_raw_fd());
+    Ok(nix::unistd::linkat(AT_FDCWD, own.as_str(), AT_FDCWD, path, AtFlags::AT_SYMLINK_FOLLOW)?)
 }

@@ -66,6 +66,9 @@ impl Launch {
                 unistd::setgid(*gid)?;
                 unistd::setuid(*uid)?;
             }
+            // Capabilities that were granted for tracing are not the command's.
+            // SAFETY: the call takes only numbers.
+            unsafe { libc::prctl(libc::PR_CAP_AMBIENT, libc::PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0) };
             Ok(SigSet::empty().thread_set_mask()?)
         };
         // SAFETY: `prepare` only makes system calls, and allocates nothing.

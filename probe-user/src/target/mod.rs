@@ -1,6 +1,8 @@
 //! Which processes to trace, and what can be read of them from outside.
 
 mod changes;
+mod debug_files;
+mod debuginfod;
 mod files;
 mod launch;
 mod libraries;
@@ -8,6 +10,7 @@ mod process;
 mod selector;
 
 pub use changes::{Change, Changes};
+pub use debug_files::{DebugFiles, DebugInfo};
 pub use files::FileId;
 pub use launch::{Launch, Launched};
 pub use libraries::binary_with_libraries;

@@ -146,6 +146,11 @@ impl Selector {
         }
     }
 
+    /// Whether a process that it has chosen is still meant, with this code in it.
+    pub fn admits(&self, pid: u32, mappings: &[Mapping]) -> bool {
+        !matches!(self, Self::File(_)) || mappings.iter().any(|m| self.is_file_of(pid, m))
+    }
+
     /// Whether a mapping is of the selected file, or of the one that it replaced.
     pub fn is_file_of(&self, pid: u32, mapping: &Mapping) -> bool {
         let Self::File(path) = self else { return false };

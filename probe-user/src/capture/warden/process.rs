@@ -74,6 +74,7 @@ pub fn run(args: &WardenArgs) -> Result<()> {
     let own = |descriptor| unsafe { OwnedFd::from_raw_fd(descriptor) };
     nix::sys::prctl::set_name(c"probe-warden")?;
     take_priority();
+    crate::kernel::raise_file_limit();
     let mut inbox = Inbox::new(UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?));
     // A thread of its own, because a stopped gcprobe reads nothing.
     let (outbox, unsent) = mpsc::channel::<Vec<u8>>();
@@ -130,13 +131,9 @@ pub fn run(args: &WardenArgs) -> Result<()> {
 
 /// Real-time where allowed. It sleeps nearly always, so it starves nobody.
 fn take_priority() {
-    // SAFETY: the parameters are a C struct of integers, which the kernel only reads.
-    unsafe {
-        let parameters = libc::sched_param { sched_priority: 10, ..std::mem::zeroed() };
-        // musl's wrapper refuses this call.
-        if libc::syscall(libc::SYS_sched_setscheduler, 0, libc::SCHED_FIFO, &parameters) != 0 {
-            libc::setpriority(libc::PRIO_PROCESS, 0, -20);
-        }
+    if !crate::kernel::run_in_real_time() {
+        // SAFETY: the call takes only numbers.
+        unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, -20) };
     }
 }
 

@@ -1,0 +1,175 @@
+//! Damaged and hostile binaries, through everything that reads one: probe points, unwind rules,
+//! names and lines.
+
+use std::{fs, ops::Range, path::Path, process::Command, sync::Arc};
+
+use gimli::UnwindSection;
+use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol};
+use proptest::{
+    prelude::*,
+    sample::Index,
+    test_runner::{Config, RngSeed},
+};
+
+use super::lines::Lines;
+use crate::runtimes::{Module, Modules, Wanted};
+
+/// An allocator and a loader in a few functions, with inlining, a tail call and an IFUNC.
+const LIBRARY: &str = r#"
+    static char heap[4096], *next = heap;
+    static inline void *bump(unsigned long size) { next += size; return next - size; }
+    const char *gnu_get_libc_version(void) { return "0"; }
+    __attribute__((noipa)) void *malloc(unsigned long size) { return size > 99 ? 0 : bump(size); }
+    void *calloc(unsigned long count, unsigned long size) { return malloc(count * size); }
+    void *realloc(char *old, unsigned long size) {
+        char *new = malloc(size);
+        while (new && size--) new[size] = old[size];
+        return new;
+    }
+    static void *plain_dlsym(void *handle, char *name) { return *name ? bump(*name) : handle; }
+    static void *choose(void) { return plain_dlsym; }
+    void *dlsym(void *, char *) __attribute__((ifunc("choose")));
+"#;
+
+fn build(file_name: &str, source: &str, flags: &[&str]) -> Vec<u8> {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join(file_name), source).unwrap();
+    let mut gcc = Command::new("gcc");
+    gcc.args(["-O2", "-shared", "-fPIC", "-nostdlib", "-fno-builtin", file_name]).args(flags);
+    assert!(gcc.current_dir(&folder).status().unwrap().success());
+    fs::read(folder.path().join("a.out")).unwrap()
+}
+
+fn examine(path: &Path) -> Option<Arc<Module>> {
+    let mut modules = Modules::new(Wanted { frees: true, ..Wanted::default() });
+    modules.debug_files = Default::default();
+    modules.of_program(path).ok()?.into_iter().next()
+}
+
+/// The places in the file of all that it calls functions, read without gcprobe's help.
+fn functions(bytes: &[u8]) -> Vec<Range<u64>> {
+    let elf = object::File::parse(bytes).unwrap();
+    let symbols = elf.symbols().chain(elf.dynamic_symbols());
+    let mut functions = Vec::from_iter(symbols.map(|symbol| (symbol.address(), symbol.size())));
+    if let Some(section) = elf.section_by_name(".eh_frame") {
+        let frames = gimli::EhFrame::new(section.data().unwrap_or_default(), gimli::LittleEndian);
+        let bases = gimli::BaseAddresses::default().set_eh_frame(section.address());
+        let mut entries = frames.entries(&bases);
+        while let Ok(Some(entry)) = entries.next() {
+            if let gimli::CieOrFde::Fde(partial) = entry {
+                let entry = partial.parse(gimli::EhFrame::cie_from_offset);
+                functions.extend(entry.map(|entry| (entry.initial_address(), entry.len())));
+            }
+        }
+    }
+    let in_file = |(address, size): (u64, u64)| {
+        elf.segments().filter_map(move |segment| {
+            let start =
+                address.checked_sub(segment.address())?.checked_add(segment.file_range().0)?;
+            Some(start..start.checked_add(size)?)
+        })
+    };
+    functions.into_iter().flat_map(in_file).collect()
+}
+
+/// Whether a function is whole instructions from end to end, and one of them is at `offset`.
+fn has_instruction_at(bytes: &[u8], function: &Range<u64>, offset: u64) -> bool {
+    let code = bytes.get(function.start as usize..function.end as usize).unwrap_or_default();
+    let decoded = Vec::from_iter(iced_x86::Decoder::with_ip(64, code, function.start, 0));
+    decoded.iter().all(|one| !one.is_invalid()) && decoded.iter().any(|one| one.ip() == offset)
+}
+
+/// Gives the number of traps, each of which has been checked.
+fn read_everything(bytes: &[u8]) -> usize {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, bytes).unwrap();
+    let Some(module) = examine(file.path()) else { return 0 };
+    let lines = Lines::read(&module, &mut Vec::new());
+    for address in (0x1000..0x1100).step_by(5) {
+        module.binary.frames.rule(address);
+        module.binary.callee(address);
+        assert!(!lines.frames(&module, address, true).is_empty());
+    }
+    let traps = Vec::from_iter(module.probes.iter().flat_map(|located| &located.traps));
+    for offset in traps.iter().map(|trap| trap.file_offset) {
+        let mut around = functions(bytes).into_iter().filter(|code| code.contains(&offset));
+        assert!(around.any(|code| has_instruction_at(bytes, &code, offset)), "{offset:#x}");
+    }
+    traps.len()
+}
+
+#[test]
+fn a_mutated_binary_yields_only_whole_instructions_of_whole_functions() {
+    for flags in [&["-g"][..], &["-g", "-gz", "-fno-asynchronous-unwind-tables"], &["-s"]] {
+        let original = build("library.c", LIBRARY, flags);
+        assert!(read_everything(&original) >= 8);
+        // Most of so small a file is padding.
+        let is_near_content =
+            |&at: &usize| original[at.saturating_sub(8)..=at].iter().any(|&b| b != 0);
+        let places = Vec::from_iter((0..original.len()).filter(is_near_content));
+        let value = prop_oneof![any::<u8>(), Just(0), Just(0xff), Just(0x7f)];
+        let edits = prop::collection::vec((any::<Index>(), value, 1..=8usize), 1..12);
+        let config = Config {
+            cases: 1000,
+            rng_seed: RngSeed::Fixed(6),
+            failure_persistence: None,
+            ..Config::default()
+        };
+        proptest!(config, |(edits in edits, cut in prop::option::weighted(0.05, any::<Index>()))| {
+            let mut bytes = original.clone();
+            for (place, value, length) in edits {
+                let length = if value == 0xff { length } else { 1 };
+                bytes[*place.get(&places)..].iter_mut().take(length).for_each(|byte| *byte = value);
+            }
+            bytes.truncate(cut.map_or(usize::MAX, |cut| cut.index(original.len())));
+            read_everything(&bytes);
+        });
+    }
+}
+
+/// One function, and DWARF 4 for it in which `units` units each hold `entries`.
+fn with_dwarf(units: usize, entries: &str) -> Vec<u8> {
+    let source = format!(
+        r#".text
+        function: .fill 256, 1, 0xc3
+        .section .debug_abbrev
+        .byte 1,0x11,1, 0x55,0x17, 0,0       # a unit with a list of ranges
+        .byte 2,0x2e,1, 0x11,1,0x12,0x0b, 0,0  # a function with an address and a size
+        .byte 3,0x1d,1, 0,0, 0               # an inlined call
+        .section .debug_ranges
+        .rept 100000; .quad function, function + 255; .endr; .quad 0, 0
+        .section .debug_info
+        .rept {units}
+        .long 2f - 1f
+        1: .short 4; .long 0; .byte 8, 1; .long 0
+        {entries}
+        2:
+        .endr
+        "#
+    );
+    build("library.s", &source, &[])
+}
+
+#[test]
+fn dwarf_that_nests_without_end_does_not_overflow_the_stack() {
+    read_everything(&with_dwarf(1, ".byte 2; .quad function; .byte 255; .fill 1000000, 1, 3"));
+}
+
+/// Read in full, this would be 10,000,000,000 ranges.
+#[test]
+fn dwarf_whose_units_all_share_one_long_list_is_given_up() {
+    read_everything(&with_dwarf(100_000, ".byte 0"));
+}
+
+#[test]
+fn a_table_of_a_terabyte_in_a_sparse_file_is_refused() {
+    let mut bytes = build("library.c", LIBRARY, &[]);
+    let table = object::File::parse(&*bytes).unwrap().section_by_name(".symtab").unwrap().index();
+    let headers = u64::from_le_bytes(bytes[0x28..0x30].try_into().unwrap()) as usize;
+    let size_field = headers + table.0 * 64 + 32;
+    bytes[size_field..][..8].copy_from_slice(&(24u64 << 35).to_le_bytes());
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, bytes).unwrap();
+    file.as_file().set_len(1 << 40).unwrap();
+    assert!(examine(file.path()).is_none());
+}
