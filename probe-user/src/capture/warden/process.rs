@@ -58,6 +58,7 @@ struct Loop {
     chores: VecDeque<Chore>,
     /// The open window's process, start and cost.
     window: Option<(u32, u64, u64)>,
+    has_budget: bool,
     is_paused: bool,
     is_asked_to_pause: bool,
     unreported_ns: u64,
@@ -90,6 +91,7 @@ pub fn run(args: &WardenArgs) -> Result<()> {
         outbox,
         chores: VecDeque::new(),
         window: None,
+        has_budget: args.budget.is_some(),
         is_paused: false,
         is_asked_to_pause: false,
         unreported_ns: 0,
@@ -100,7 +102,7 @@ pub fn run(args: &WardenArgs) -> Result<()> {
         let until_round_ns = (round_ns + ROUND_NS).saturating_sub(now_ns());
         let idle_ns = if warden.chores.is_empty() { warden.governor.idle_ns() } else { 0 };
         // Under --exact nothing hangs on a charge, so they can wait for the round.
-        let watched = if args.budget.is_some() { PollFlags::POLLIN } else { PollFlags::empty() };
+        let watched = if warden.has_budget { PollFlags::POLLIN } else { PollFlags::empty() };
         let mut sources = [
             PollFd::new(inbox.socket.as_fd(), PollFlags::POLLIN),
             PollFd::new(warden.charges.as_fd(), watched),
@@ -306,8 +308,9 @@ impl Loop {
     }
 
     fn round(&mut self, elapsed_ns: u64) {
-        // Nobody reads the rings of a stopped gcprobe, so probes would cost for nothing.
-        let is_reader_stopped = Process::is_stopped(std::os::unix::process::parent_id());
+        // Nobody reads the rings of a stopped gcprobe, so probes would cost for nothing. Without a
+        // budget they stay, since the kernel still counts what it drops.
+        let is_reader_stopped = self.has_budget && Process::is_stopped(std::os::unix::process::parent_id());
         self.set_paused(self.is_asked_to_pause || is_reader_stopped);
         let pids = self.links.tasks.keys();
         let cpu_ns: FxHashMap<_, _> =
