@@ -142,6 +142,17 @@ impl Binary {
         })
     }
 
+    pub fn follows_indirect_call(&self, address: u64) -> bool {
+        let function = self.function(address.wrapping_sub(1));
+        function.and_then(|function| self.body(function.start)).is_some_and(|body| {
+            let is_it = |call: &Instruction| call.end() == address;
+            let call = body.instructions.into_iter().find(is_it);
+            call.is_some_and(|call| {
+                matches!(call.flow(), Flow::Call(Destination::Slot(_) | Destination::Unknown))
+            })
+        })
+    }
+
     /// The jumps by which a function passes its call on, each with its own address.
     pub fn tail_calls(&self, function: u64) -> Vec<(u64, Callee<'_>)> {
         let Some(body) = self.body(function) else { return Vec::new() };

@@ -71,6 +71,7 @@ pub struct Stacks {
     named_spots: FxHashMap<Frame, SpotId>,
     stacks: IndexMap<Arc<[SpotId]>, (), FxBuildHasher>,
     frame_count: usize,
+    indirect_calls: FxHashMap<(ModuleId, u64), bool>,
     sites: FxHashMap<(StackId, RuntimeId, Option<Name>), SiteId>,
     unnamed: Unnamed,
 }
@@ -86,6 +87,7 @@ impl Stacks {
             named_spots: FxHashMap::default(),
             stacks: IndexMap::default(),
             frame_count: 0,
+            indirect_calls: FxHashMap::default(),
             sites: FxHashMap::default(),
             unnamed: Unnamed::default(),
         };
@@ -148,6 +150,16 @@ impl Stacks {
         let id = self.add_spot(spot, Place::Named(frame.clone()));
         self.named_spots.insert(frame, id);
         id
+    }
+
+    pub(super) fn follows_indirect_call(&mut self, module: &Module, address: u64) -> bool {
+        if self.indirect_calls.len() >= MAX_SPOTS {
+            self.indirect_calls.clear();
+        }
+        *self
+            .indirect_calls
+            .entry((module.id, address))
+            .or_insert_with(|| module.binary.follows_indirect_call(address))
     }
 
     /// `spots` is not empty.

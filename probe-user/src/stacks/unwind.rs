@@ -11,6 +11,8 @@ use crate::{
 
 const MAX_DEPTH: usize = 256;
 const WORD: u64 = 8;
+/// The largest frame of generated code whose caller is searched for.
+const SEARCHED_WORDS: u64 = 32;
 
 /// A thread at one moment.
 pub struct Snapshot<'a> {
@@ -98,7 +100,13 @@ impl Walk {
             }
             let rule =
                 known_depth.map(at_depth).or(table.spot(spot).rule).unwrap_or(BY_FRAME_POINTER);
-            match self.step(snapshot, &cursor, rule) {
+            let mut caller = self.step(snapshot, &cursor, rule);
+            if spot == SpotId::GENERATED
+                && !caller.is_ok_and(|caller| space.region(caller.ip).is_some())
+            {
+                caller = self.search_for_caller(table, space, snapshot, &cursor).map_or(caller, Ok);
+            }
+            match caller {
                 Ok(_) if self.spots.len() >= MAX_DEPTH => break Ending::Stuck,
                 Ok(caller) => cursor = caller,
                 Err(ending) => break ending,
@@ -108,6 +116,50 @@ impl Walk {
             self.spots.push(SpotId::TRUNCATED);
         }
         ending
+    }
+
+    /// Generated code without a frame pointer says nothing of its caller. But it was entered by an
+    /// indirect call, and the return address of the right one leads on to the thread's first frame.
+    fn search_for_caller(
+        &mut self,
+        table: &mut Stacks,
+        space: &AddressSpace,
+        snapshot: &Snapshot,
+        frame: &Cursor,
+    ) -> Option<Cursor> {
+        let [sp, saved @ ..] = frame.registers;
+        (0..SEARCHED_WORDS).find_map(|index| {
+            let slot = sp.checked_add(index * WORD)?;
+            let ip = self.read(snapshot, slot).ok()?;
+            let (module, address) = space.locate(ip)?;
+            let candidate =
+                Cursor { ip, is_return: true, registers: [slot + WORD, saved[0], saved[1]] };
+            (table.follows_indirect_call(module, address)
+                && self.unwinds_whole(table, space, snapshot, candidate))
+            .then_some(candidate)
+        })
+    }
+
+    fn unwinds_whole(
+        &mut self,
+        table: &mut Stacks,
+        space: &AddressSpace,
+        snapshot: &Snapshot,
+        mut frame: Cursor,
+    ) -> bool {
+        for _ in 0..MAX_DEPTH {
+            let place = space.locate(frame.ip.wrapping_sub(frame.is_return.into()));
+            let spot =
+                place.map(|(module, address)| table.spot_in(module, address, frame.is_return));
+            match spot
+                .and_then(|spot| table.spot(spot).rule)
+                .map(|rule| self.step(snapshot, &frame, rule))
+            {
+                Some(Ok(caller)) => frame = caller,
+                ending => return matches!(ending, Some(Err(Ending::Whole))),
+            }
+        }
+        false
     }
 
     fn step(&mut self, snapshot: &Snapshot, frame: &Cursor, rule: Rule) -> Result<Cursor, Ending> {

@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     Hit, Rows, Sample, What,
-    exposure::{Exposure, exposure},
+    exposure::{Exposure, Rhythm, Watched},
     ledger::Ledger,
     pool::{Weighed, count_by_site, share_counter},
 };
@@ -49,6 +49,7 @@ pub struct Estimator {
     hits: Vec<Hit>,
     refills: Vec<Sample>,
     last_window: Vec<Weighed>,
+    rhythm: Rhythm,
     seen_sites: FxHashSet<SiteId>,
     ledgers: FxHashMap<RuntimeId, Ledger>,
     /// The fraction of a call that rounding has left over.
@@ -183,7 +184,9 @@ impl Estimator {
             .map(|hits| {
                 let calls =
                     samples.iter().filter(|s| s.thread.tid == hits[0].tid && s.site().is_some());
-                (hits[0].tid, exposure(closed_ns - opened_ns, hits, calls.count(), busy_share))
+                let watched =
+                    Watched { window: window.clone(), hits, calls: calls.count(), busy_share };
+                (hits[0].tid, self.rhythm.exposure(&watched))
             })
             .collect();
         self.last_window = (samples.into_iter())

@@ -310,7 +310,8 @@ impl Loop {
     fn round(&mut self, elapsed_ns: u64) {
         // Nobody reads the rings of a stopped gcprobe, so probes would cost for nothing. Without a
         // budget they stay, since the kernel still counts what it drops.
-        let is_reader_stopped = self.has_budget && Process::is_stopped(std::os::unix::process::parent_id());
+        let is_reader_stopped =
+            self.has_budget && Process::is_stopped(std::os::unix::process::parent_id());
         self.set_paused(self.is_asked_to_pause || is_reader_stopped);
         let pids = self.links.tasks.keys();
         let cpu_ns: FxHashMap<_, _> =
