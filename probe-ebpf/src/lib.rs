@@ -14,6 +14,9 @@ pub const PAGE_BYTES: u64 = 4096;
 
 /// The probe time, on average, that one [`Charge`] stands for.
 pub const CHARGE_NS: u32 = 100_000;
+/// The probe time on one CPU that wakes the governor. Each waking may take the target off its CPU,
+/// which would distort a window.
+pub const WAKE_NS: u32 = 800_000;
 
 /// An index into the kernel's x86-64 `struct pt_regs`.
 #[repr(transparent)]

@@ -1,11 +1,12 @@
 //! Tells the governor what probes cost, so that it can sleep while they cost little.
 
 use aya_ebpf::{
+    bindings::{BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
     helpers::bpf_get_prandom_u32,
     macros::map,
     maps::{PerCpuArray, RingBuf},
 };
-use gcprobe_ebpf::{CHARGE_NS, Charge, Cookie};
+use gcprobe_ebpf::{CHARGE_NS, Charge, Cookie, WAKE_NS};
 
 #[map]
 static CHARGES: RingBuf = RingBuf::with_byte_size(64 << 10, 0);
@@ -14,13 +15,15 @@ static CHARGES: RingBuf = RingBuf::with_byte_size(64 << 10, 0);
 struct Account {
     unreported_ns: u64,
     report_at_ns: u64,
+    /// Reported, but without waking the governor.
+    unheard_ns: u64,
 }
 
 #[map]
 static ACCOUNT: PerCpuArray<Account> = PerCpuArray::with_max_entries(1, 0);
 
 /// What waking the governor costs the thread that does it.
-const WAKE_NS: u64 = 4000;
+const WAKING_NS: u64 = 5000;
 
 #[inline(always)]
 pub fn charge(cookie: Cookie, cost_ns: u64) {
@@ -33,8 +36,12 @@ pub fn charge(cookie: Cookie, cost_ns: u64) {
     if account.unreported_ns < account.report_at_ns {
         return;
     }
-    if CHARGES.output::<Charge>(Charge { cookie, cost_ns: account.unreported_ns }, 0).is_ok() {
-        account.unreported_ns = WAKE_NS;
+    let wakes = account.unheard_ns + account.unreported_ns >= u64::from(WAKE_NS);
+    let flags = if wakes { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
+    let charge = Charge { cookie, cost_ns: account.unreported_ns };
+    if CHARGES.output::<Charge>(charge, flags.into()).is_ok() {
+        account.unheard_ns = if wakes { 0 } else { account.unheard_ns + charge.cost_ns };
+        account.unreported_ns = if wakes { WAKING_NS } else { 0 };
         // A random mark, or probes that fire in a fixed cycle could always miss it.
         // SAFETY: the helper has no arguments.
         let random = unsafe { bpf_get_prandom_u32() };

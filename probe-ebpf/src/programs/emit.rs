@@ -35,7 +35,7 @@ static LOST: PerCpuHashMap<u64, Lost> = PerCpuHashMap::with_max_entries(2048, 0)
 static LOST_EVENTS: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
 
 /// The reader polls, and is woken early only when this much is waiting.
-const WAKE_AT_BYTES: u64 = 256 << 10;
+const WAKE_AT_BYTES: u64 = 1 << 20;
 const PAGE: usize = PAGE_BYTES as usize;
 
 pub struct Hit<'a> {

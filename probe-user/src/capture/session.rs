@@ -34,7 +34,7 @@ use crate::{
 };
 
 /// Without a budget there is no limit to a flood, and the ring must ride out a busy moment.
-const FLOOD_RING_BYTES: u32 = 8 << 20;
+const FLOOD_RING_BYTES: u32 = 16 << 20;
 const EXACT_FLOOD_RING_BYTES: u32 = 128 << 20;
 /// 99 Hz, so as not to fall into step with timers.
 const CPU_PERIOD_NS: u64 = 10_101_010;
@@ -346,7 +346,10 @@ impl Session {
 }
 
 fn dispatch(record: &Record, roster: &mut Roster, events: &mut Events) {
-    if let Some(traced) = roster.traced.get_mut(&record.event.cookie.pid()) {
+    let pid = record.event.cookie.pid();
+    // A record can be held up in its ring, behind one that another thread is still writing.
+    let ended = || roster.ended.iter_mut().rfind(|traced| traced.subject.process.pid == pid);
+    if let Some(traced) = roster.traced.get_mut(&pid).or_else(ended) {
         events.handle(record, traced, &roster.points, &mut roster.maps);
     }
 }

@@ -52,6 +52,8 @@ pub struct Subject {
     pub inspectors: FxHashMap<RuntimeId, RefCell<Box<dyn Inspector>>>,
     /// When `busy_share` was last asked, and the CPU time then.
     busy_since_ns: Cell<(u64, u64)>,
+    /// The same for `waiting_share`, by thread.
+    waiting_since_ns: RefCell<FxHashMap<u32, (u64, u64)>>,
 }
 
 #[derive(Default)]
@@ -121,9 +123,21 @@ impl Outside for Subject {
 
     fn busy_share(&self) -> f64 {
         let now = (now_ns(), Process::cpu_ns_of(self.process.pid).unwrap_or(u64::MAX));
-        let then = self.busy_since_ns.replace(now);
-        now.1.saturating_sub(then.1) as f64 / (now.0 - then.0).max(1) as f64
+        share_between(self.busy_since_ns.replace(now), now)
     }
+
+    /// All of it, where that is not known.
+    fn waiting_share(&self, tid: u32) -> f64 {
+        let mut earlier = self.waiting_since_ns.borrow_mut();
+        earlier.retain(|tid, _| self.process.threads.contains(tid));
+        let now = self.process.waited_ns(tid).map(|waited_ns| (now_ns(), waited_ns));
+        now.and_then(|now| Some(share_between(earlier.insert(tid, now)?, now))).unwrap_or(1.0)
+    }
+}
+
+/// Each is a moment, and a total of time spent up to it.
+fn share_between(then: (u64, u64), now: (u64, u64)) -> f64 {
+    now.1.saturating_sub(then.1) as f64 / (now.0 - then.0).max(1) as f64
 }
 
 impl Traced {
@@ -138,6 +152,7 @@ impl Traced {
                 variables: FxHashMap::default(),
                 inspectors: FxHashMap::default(),
                 busy_since_ns: Cell::new((now_ns(), cpu_ns)),
+                waiting_since_ns: RefCell::default(),
             },
             space,
             probes: FxHashMap::default(),

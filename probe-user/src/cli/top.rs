@@ -56,6 +56,9 @@ impl Args {
     }
 
     fn on_a_terminal(mut self) -> Result<ExitCode> {
+        if io::stderr().is_terminal() {
+            log::set_max_level(log::LevelFilter::Off);
+        }
         let events = Events::listen()?;
         if !self.capture.target.is_given() {
             let Some(pid) = tui::picker::choose(runtimes::survey(), &events)? else {

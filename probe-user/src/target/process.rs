@@ -197,6 +197,12 @@ impl Process {
         Some(std::time::Duration::from(used).as_nanos() as u64)
     }
 
+    /// How long a thread has waited for a core in all.
+    pub fn waited_ns(&self, tid: u32) -> Option<u64> {
+        let path = format!("/proc/{}/task/{tid}/schedstat", self.pid);
+        procfs::process::Schedstat::from_file(path).ok().map(|times| times.run_delay)
+    }
+
     pub fn rss_bytes(&self) -> Option<u64> {
         let memory = procfs::process::StatM::from_file(self.proc_path("statm")).ok()?;
         Some(memory.resident * procfs::page_size()).filter(|&bytes| bytes > 0)

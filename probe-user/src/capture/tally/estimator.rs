@@ -33,6 +33,8 @@ pub trait Outside {
     fn counter(&self, runtime: RuntimeId) -> Option<u64>;
     /// Its recent CPU use, as a share of one core.
     fn busy_share(&self) -> f64;
+    /// The share of recent time that one of its threads has spent waiting for a core.
+    fn waiting_share(&self, tid: u32) -> f64;
 }
 
 #[derive(Default)]
@@ -184,6 +186,7 @@ impl Estimator {
             .map(|hits| {
                 let calls =
                     samples.iter().filter(|s| s.thread.tid == hits[0].tid && s.site().is_some());
+                let busy_share = busy_share + outside.waiting_share(hits[0].tid);
                 let watched =
                     Watched { window: window.clone(), hits, calls: calls.count(), busy_share };
                 (hits[0].tid, self.rhythm.exposure(&watched))

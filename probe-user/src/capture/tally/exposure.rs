@@ -46,7 +46,7 @@ pub struct Watched<'a> {
     pub hits: &'a [Hit],
     /// How many of the hits were calls that count.
     pub calls: usize,
-    /// How much of a core the process has been using.
+    /// How much of a core the process has been using, or this thread waiting for.
     pub busy_share: f64,
 }
 

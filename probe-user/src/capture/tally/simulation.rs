@@ -38,6 +38,10 @@ impl Outside for Program {
     fn busy_share(&self) -> f64 {
         1.0
     }
+
+    fn waiting_share(&self, _: u32) -> f64 {
+        0.0
+    }
 }
 
 fn call(phase: &Phase, at_ns: u64, has_counter: bool) -> Sample {

@@ -19,10 +19,11 @@ const CONTINUOUS_SHARE: f64 = 0.7;
 const FIRST_CREDIT_NS: f64 = 2.0 * MS;
 const MAX_CREDIT_NS: f64 = 20.0 * MS;
 /// After a disarming, so that the next hit of a cheap probe does not disarm that too.
-const GRACE_NS: f64 = 0.3 * MS;
+const GRACE_NS: f64 = 0.5 * MS;
 /// With more debt than this, new probes start in windows.
 const MAX_DEBT_NS: f64 = 15.0 * MS;
-/// What one window may cost, which is also the stall that it causes.
+/// What one window costs, which is also the stall that it causes. The kernel tells of costs in steps
+/// of nearly this size, so a window closes at the first news of half of it.
 const WINDOW_COST_NS: f64 = 1.0 * MS;
 const LONGEST_WINDOW_NS: u64 = 50_000_000;
 /// How quickly `recent_cost_ns` forgets.
@@ -161,7 +162,7 @@ impl Governor {
                 probe.trial.cost_ns += cost;
                 window.cost_ns += cost;
                 self.window_credit_ns -= cost;
-                if window.cost_ns >= WINDOW_COST_NS {
+                if window.cost_ns >= WINDOW_COST_NS / 2.0 {
                     self.close_window();
                 }
             }
@@ -204,6 +205,7 @@ impl Governor {
         }
         let income = self.income() * elapsed;
         let kept_armed = match self.has_sampled() || self.window_credit_ns < 0.0 {
+            true if self.continuous_credit_ns < FIRST_CREDIT_NS => CONTINUOUS_SHARE * income,
             // Enough for what they have been costing, and a little to save.
             true => {
                 (self.continuous_rate() * elapsed + 0.1 * income).min(CONTINUOUS_SHARE * income)

@@ -316,6 +316,11 @@ impl Loop {
         let pids = self.links.tasks.keys();
         let cpu_ns: FxHashMap<_, _> =
             pids.filter_map(|&pid| Some((pid, Process::cpu_ns_of(pid)?))).collect();
+        // Its pid could be reused before a stopped gcprobe notices.
+        let ended = self.links.tasks.keys().filter(|pid| !cpu_ns.contains_key(pid));
+        for pid in ended.copied().collect::<Vec<_>>() {
+            self.obey(Command::Forget { pid });
+        }
         let used = cpu_ns.iter().filter_map(|(pid, now)| now.checked_sub(*self.cpu_ns.get(pid)?));
         self.governor.set_cores_in_use(used.sum::<u64>() as f64 / elapsed_ns.max(1) as f64);
         self.cpu_ns = cpu_ns;
