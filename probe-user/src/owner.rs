@@ -12,12 +12,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 
-/// Creates an output file, replacing an existing one only with `force`.
-pub fn create(path: &Path, force: bool) -> Result<File> {
-    Draft::new(path, force)?.keep()
-}
-
-/// Fails as `create` would, and leaves nothing behind.
+/// Fails as a `Draft` would, and leaves nothing behind.
 pub fn check(path: &Path, force: bool) -> Result<()> {
     // Opening and closing a pipe would tell its reader that we are done.
     if path.metadata().is_ok_and(|found| found.file_type().is_fifo()) {
@@ -125,10 +120,10 @@ mod tests {
         drop(Draft::new(&path, false).unwrap());
         assert!(!path.exists());
         fs::write(&path, "old").unwrap();
-        assert!(format!("{:#}", create(&path, false).unwrap_err()).contains("--force"));
+        assert!(format!("{:#}", Draft::new(&path, false).err().unwrap()).contains("--force"));
         drop(Draft::new(&path, true).unwrap());
         assert_eq!(fs::read_to_string(&path).unwrap(), "old");
-        create(&path, true).unwrap().write_all(b"new").unwrap();
+        Draft::new(&path, true).unwrap().keep().unwrap().write_all(b"new").unwrap();
         assert_eq!(fs::read_to_string(&path).unwrap(), "new");
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
     }
@@ -138,8 +133,8 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let (link, behind) = (folder.path().join("out"), folder.path().join("behind"));
         symlink(&behind, &link).unwrap();
-        assert!(create(&link, false).is_err());
-        create(&link, true).unwrap();
+        assert!(Draft::new(&link, false).is_err());
+        Draft::new(&link, true).unwrap().keep().unwrap();
         assert!(!behind.exists() && !link.is_symlink());
     }
 }

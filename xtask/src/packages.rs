@@ -7,7 +7,16 @@ use anyhow::{Context, Result};
 use crate::shell::{self, Run};
 
 pub const FOR_WORKLOADS: &[&str] = &["gcc", "g++", "make", "binutils", "libc6-dev", "libgc-dev"];
-pub const FOR_TESTS: &[&str] = &["guile-3.0", "perl", "sqlite3", "tmux"];
+pub const FOR_TESTS: &[&str] = &[
+    "chromium",
+    "golang-go",
+    "libxml2-utils",
+    "util-linux",
+    "guile-3.0",
+    "perl",
+    "sqlite3",
+    "tmux",
+];
 pub const FOR_BENCHMARKS: &[&str] = &["bpftrace", "heaptrack", "procps", "util-linux"];
 
 /// Installs those that are missing, and says which.

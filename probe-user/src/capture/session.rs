@@ -348,8 +348,8 @@ impl Session {
 fn dispatch(record: &Record, roster: &mut Roster, events: &mut Events) {
     let pid = record.event.cookie.pid();
     // A record can be held up in its ring, behind one that another thread is still writing.
-    let ended = || roster.ended.iter_mut().rfind(|traced| traced.subject.process.pid == pid);
-    if let Some(traced) = roster.traced.get_mut(&pid).or_else(ended) {
+    let ended = roster.ended.iter_mut().rev().filter(|traced| traced.subject.process.pid == pid);
+    if let Some(traced) = roster.traced.get_mut(&pid).into_iter().chain(ended).next() {
         events.handle(record, traced, &roster.points, &mut roster.maps);
     }
 }

@@ -165,6 +165,20 @@ impl Binary {
             .collect()
     }
 
+    /// Where a body ends in one of the string functions that return their first argument, as
+    /// `calloc` does in `memset`. Their own `ret`s are too hot to probe, and chosen at load time.
+    pub fn exits_returning_first_argument<'a>(
+        &'a self,
+        body: &'a Body,
+    ) -> impl Iterator<Item = Instruction> + 'a {
+        body.instructions.iter().copied().filter(|instruction| match instruction.flow() {
+            Flow::Jump(to) if !matches!(to, Destination::Address(at) if body.addresses.contains(&at)) => {
+                matches!(self.import_name(to), Some("memset" | "memcpy" | "memmove"))
+            }
+            _ => false,
+        })
+    }
+
     fn callee_at(&self, destination: Destination) -> Option<Callee<'_>> {
         if let Some(name) = self.import_name(destination) {
             return Some(Callee { name, start: None });
@@ -184,7 +198,10 @@ impl Binary {
     /// Where a call or jump leads in this file, looking through the PLT and the GOT.
     fn resolve(&self, destination: Destination) -> Option<u64> {
         match (self.import_name(destination), destination) {
-            (Some(name), _) => Some(self.symbols.matching(name).next()?.addresses.start),
+            (Some(name), _) => {
+                let symbol = self.symbols.matching(name).find(|symbol| !symbol.is_resolver)?;
+                Some(symbol.addresses.start)
+            }
             (None, Destination::Address(address)) => Some(address),
             (None, _) => None,
         }

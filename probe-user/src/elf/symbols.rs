@@ -51,8 +51,8 @@ impl Symbols {
         let mut symbols = Self::default();
         symbols.add_table(elf, elf.elf_dynamic_symbol_table(), false);
         symbols.add_table(elf, elf.elf_symbol_table(), false);
-        symbols.add_imports(elf);
         symbols.index();
+        symbols.add_imports(elf);
         symbols
     }
 
@@ -98,8 +98,17 @@ impl Symbols {
                 && let Some(name) = self.add_name(name)
             {
                 self.imports.insert(slot, name);
+            } else if let Some(resolver) = self.resolver_at(relocation.addend() as u64) {
+                self.imports.insert(slot, resolver);
             }
         }
+    }
+
+    /// A file's calls to its own IFUNCs go through slots that name only the resolver's address.
+    fn resolver_at(&self, address: u64) -> Option<Range<u32>> {
+        let after = self.by_address.partition_point(|entry| entry.address <= address);
+        let entry = self.by_address[..after].last()?;
+        (entry.address == address && entry.kind == STT_GNU_IFUNC).then(|| entry.name.clone())
     }
 
     /// Takes the name up to its end or its version.

@@ -112,7 +112,6 @@ pub static BOEHM: Runtime = Runtime {
                 "GC_strdup",
                 "GC_strndup",
                 "GC_free",
-                "GC_collect_or_expand",
             ],
             work: Work::Allocating,
         },

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::elf::{
     Binary, Body,
-    x86::{Instruction, Term},
+    x86::{Flow, Instruction, Term},
 };
 
 /// Of one function: more than any library has.
@@ -128,14 +128,15 @@ impl Locator<'_> {
         let trap = |edge, instruction: Instruction, stack_depth| {
             let point = match edge {
                 Edge::Entry => self.entry_point(role, instruction.address(), phase),
-                Edge::Exit => self.exit_point(role, instruction.address(), phase),
+                Edge::Exit => self.exit_point(role, instruction, phase),
             }?;
             let stack_depth = Some(stack_depth);
             Some(Trap { edge, phase, stack_depth, ..Trap::at(self.binary, instruction, point)? })
         };
         let (entry, stack_depth) = bodies[0].entry(&arguments(role));
-        let exits =
-            bodies.iter().flat_map(Body::returns).filter_map(|exit| trap(Edge::Exit, exit, 0));
+        let exits = (bodies.iter())
+            .flat_map(|body| body.returns().chain(self.binary.exits_returning_first_argument(body)))
+            .filter_map(|exit| trap(Edge::Exit, exit, 0));
         trap(Edge::Entry, entry, stack_depth).into_iter().chain(exits).collect()
     }
 
@@ -174,16 +175,24 @@ impl Locator<'_> {
         })
     }
 
-    fn exit_point(&self, role: Role, address: u64, phase: Option<&Phase>) -> Option<Point> {
+    fn exit_point(&self, role: Role, exit: Instruction, phase: Option<&Phase>) -> Option<Point> {
         match role {
             Role::Allocation(allocation) => {
                 let flags = if allocation.block == Block::Stored { Point::LOAD_RESULT } else { 0 };
-                self.follows(allocation.block).then_some(Point { flags, ..Point::EMPTY })
+                let base = if exit.flow() == Flow::Return {
+                    Register::RESULT
+                } else {
+                    Register::ARGUMENTS[0]
+                };
+                let mut peeks = [Peek::NONE; PEEKS];
+                peeks[0] = Peek { base, ..Peek::NONE };
+                self.follows(allocation.block).then_some(Point { flags, peeks, ..Point::EMPTY })
             }
             Role::Free(_) | Role::Pauses(_) | Role::Refill(_) => None,
             Role::Collection(_) => {
                 let variables = self.variables.iter().filter(|_| phase.is_none());
-                let peeks = peeks(address, variables.flat_map(|v| v.heap.iter().chain(&v.free)));
+                let peeks =
+                    peeks(exit.address(), variables.flat_map(|v| v.heap.iter().chain(&v.free)));
                 Some(Point { flags: Point::RARE, peeks, ..Point::EMPTY })
             }
             Role::Lookup(_) => Some(Point::EMPTY),

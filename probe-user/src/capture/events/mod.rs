@@ -94,16 +94,9 @@ impl Events {
                 self.allocation(record, (known, trap), allocation, &caller, traced)
             }
             (Role::Allocation(allocation), None) => {
-                let address = match (allocation.block, register(Register::RESULT)) {
-                    (Block::Stored, status) => {
-                        if status as u32 == 0 {
-                            event.peeks[0]
-                        } else {
-                            0
-                        }
-                    }
-                    (_, address) => address,
-                };
+                let has_failed =
+                    allocation.block == Block::Stored && register(Register::RESULT) as u32 != 0;
+                let address = if has_failed { 0 } else { event.peeks[0] };
                 traced.blocks.returned(event.tid, record.opening(trap).frame, address);
             }
             (Role::Free(block), _) => traced.blocks.free(register(block), event.at_ns),

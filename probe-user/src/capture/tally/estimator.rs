@@ -51,6 +51,7 @@ pub struct Estimator {
     hits: Vec<Hit>,
     refills: Vec<Sample>,
     last_window: Vec<Weighed>,
+    window_before: Vec<Sample>,
     rhythm: Rhythm,
     seen_sites: FxHashSet<SiteId>,
     ledgers: FxHashMap<RuntimeId, Ledger>,
@@ -192,6 +193,7 @@ impl Estimator {
                 (hits[0].tid, self.rhythm.exposure(&watched))
             })
             .collect();
+        self.window_before = self.last_window.drain(..).map(|weighed| weighed.sample).collect();
         self.last_window = (samples.into_iter())
             .filter_map(|sample| {
                 Some(Weighed { exposure: *exposures.get(&sample.thread.tid)?, sample, calls: 0.0 })
@@ -240,22 +242,28 @@ impl Estimator {
         rows: &mut Rows,
     ) {
         pool.extend(self.refills.drain(..).map(Weighed::alone));
+        let in_pool = count_by_site(pool.iter().map(|weighed| &weighed.sample));
+        let mut earlier = std::mem::take(&mut self.window_before);
+        earlier.retain(|call| !in_pool.contains_key(&call.site()));
         for (&runtime, ledger) in &mut self.ledgers {
             let Some(bytes) = ledger.read(outside.counter(runtime)) else { continue };
             let is_counted =
                 |sample: &Sample| sample.runtime == runtime && sample.heap_bytes().is_some();
-            let ended = burst.extract_if(.., |call| is_counted(call)).collect();
+            let ended = burst.iter().chain(&earlier).filter(|call| is_counted(call));
+            let ended = ended.cloned().map(Weighed::alone).collect();
             let mut ongoing = pool.extract_if(.., |weighed| is_counted(&weighed.sample)).collect();
-            burst.extend(share_counter(bytes as f64, &mut ongoing, ended, &self.seen_sites));
+            if share_counter(bytes as f64, &mut ongoing, ended, &self.seen_sites) {
+                burst.retain(|call| !is_counted(call));
+            }
             pool.append(&mut ongoing);
         }
-        let frequent = count_by_site(pool.iter().map(|weighed| &weighed.sample));
         for Weighed { sample, exposure, calls } in &pool {
             self.carry += calls;
             let calls = self.carry as u64;
             self.carry -= calls as f64;
             let is_convincing = sample.site().is_none_or(|site| {
-                self.seen_sites.contains(&site) || frequent[&Some(site)] >= CONVINCING_SIGHTINGS
+                self.seen_sites.contains(&site)
+                    || in_pool.get(&Some(site)).is_none_or(|&seen| seen >= CONVINCING_SIGHTINGS)
             });
             if is_convincing || sample.batch().is_some() {
                 let accuracy =

@@ -28,23 +28,25 @@ pub fn count_by_site<'a>(
     counts
 }
 
-/// Gives `bytes` of a runtime's own counter to the samples of a window, and to those of a burst
-/// that ended before it. Returns the burst's samples if nothing can be said of their share.
+/// A counter that is this many times ahead of a window's own reckoning has bytes from elsewhere.
+const UNLIKE_THE_WINDOW: f64 = 3.0;
+
+/// Gives `bytes` of a runtime's own counter to the samples of a window, or in part to `ended`:
+/// samples from before it, of sites that it no longer has. Says whether those got their share.
 pub fn share_counter(
     mut bytes: f64,
     pool: &mut Vec<Weighed>,
-    burst: Vec<Sample>,
+    mut ended: Vec<Weighed>,
     steady_sites: &FxHashSet<SiteId>,
-) -> Vec<Sample> {
-    let mut ended: Vec<_> = burst.into_iter().map(Weighed::alone).collect();
-    let mut unexplained = Vec::new();
-    if ended.is_empty() || pool.iter().any(|weighed| weighed.exposure.is_bound) {
-        unexplained.extend(ended.drain(..).map(|weighed| weighed.sample));
-    } else {
-        // A window that could be timed accounts for its own bytes, and the burst for the rest.
-        let timed = heap_bytes(pool).min(bytes);
+) -> bool {
+    let timed = heap_bytes(pool);
+    let is_timed = !pool.iter().any(|weighed| weighed.exposure.is_bound);
+    let has_ended_share = !ended.is_empty() && is_timed && bytes > UNLIKE_THE_WINDOW * timed;
+    if has_ended_share {
         scale_to(bytes - timed, &mut ended);
         bytes = timed;
+    } else {
+        ended.clear();
     }
     scale_to(bytes, pool);
     for weighed in pool.iter_mut() {
@@ -54,7 +56,7 @@ pub fn share_counter(
             weighed.sample.site().is_some_and(|site| !steady_sites.contains(&site));
     }
     pool.append(&mut ended);
-    unexplained
+    has_ended_share
 }
 
 fn heap_bytes(pool: &[Weighed]) -> f64 {

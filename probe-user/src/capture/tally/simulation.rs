@@ -137,6 +137,29 @@ proptest! {
 }
 
 #[test]
+fn the_end_of_a_burst_is_not_put_down_to_the_calm_after_it() {
+    let program = Program { allocated: Cell::new(0), has_counter: true };
+    let (mut estimator, mut rows) = (Estimator::default(), Rows::default());
+    estimator.has_counter(RuntimeId(0), &program);
+    estimator.set_coverage(PROBE, Coverage::Sampled, 0);
+    // A site, its calls in a window and the time between them, and all calls by the window's end.
+    let mut now_ns = 0;
+    for (site, seen, gap_ns, total) in [(1, 400, 2000, 100_000), (2, 50, 1_000_000, 400_100)] {
+        let phase = Phase { site: SiteId(site), rate: 0.0, size: 32, length_ns: 0 };
+        let opened_ns = now_ns + 50_000_000;
+        for at_ns in (1..=seen).map(|call| opened_ns + call * gap_ns) {
+            estimator.hit(Hit { tid: 1, at_ns, run_ns: RUN_NS, trap_ns: TRAP_NS }, true);
+            estimator.observe(call(&phase, at_ns, true), true, Accuracy::Exact, &mut rows);
+            now_ns = at_ns;
+        }
+        program.allocated.set(total * 32);
+        estimator.close_window(opened_ns, now_ns, &program, &mut rows);
+    }
+    let sites = by_site(rows);
+    assert!(sites[&SiteId(1)].0.abs_diff(400_000) < 20 && sites[&SiteId(2)].0 < 120, "{sites:?}");
+}
+
+#[test]
 fn a_call_seen_once_in_a_window_is_not_multiplied() {
     let program = Program { allocated: Cell::new(0), has_counter: false };
     let (mut estimator, mut rows) = (Estimator::default(), Rows::default());
