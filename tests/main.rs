@@ -11,6 +11,8 @@ mod errors;
 mod findings;
 mod glibc;
 mod guile;
+mod jruby;
+mod jvm;
 mod loader;
 mod reports;
 mod reports_live;

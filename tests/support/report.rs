@@ -1,6 +1,6 @@
 //! The JSON report, as far as tests read it. Reading fails if one of these fields goes missing.
 
-use std::ffi::OsStr;
+use std::{collections::BTreeMap, ffi::OsStr};
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -34,6 +34,8 @@ pub struct Collector {
     pub collections: u64,
     pub accuracy: Accuracy,
     pub pause_ns: Pauses,
+    pub kinds: BTreeMap<String, u64>,
+    pub causes: BTreeMap<String, u64>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -44,6 +46,8 @@ pub struct Pauses {
 #[derive(Debug, Deserialize)]
 pub struct Site {
     pub function: String,
+    #[serde(rename = "type")]
+    pub type_name: Option<String>,
     pub calls: u64,
     pub bytes: u64,
     pub rounded: bool,
@@ -61,6 +65,7 @@ pub struct Lookup {
     pub distinct_keys: u64,
     pub total_ns: u64,
     pub accuracy: Accuracy,
+    pub stack: Vec<Frame>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -79,6 +84,7 @@ pub struct Frame {
     pub file: Option<String>,
     pub line: Option<u32>,
     pub module: Option<String>,
+    pub inlined: bool,
 }
 
 /// The sum of several sites.

@@ -41,7 +41,14 @@ $(OUT)/libloader.so: $(OUT)/plugins/libplugin.so
 $(OUT)/fragile: fragile.cc $(OUT)/libloader.so $(SHARED)
 	g++ $(FLAGS) $< -o $@ -L$(OUT) -lloader -Wl,-rpath,'$$ORIGIN'
 
+# Not part of `all`, which needs no JDK.
+java: $(OUT)/java/Workload.class
+
+$(OUT)/java/Workload.class: $(wildcard java/*.java)
+	javac --release 17 -cp /usr/share/java/jna.jar -d $(@D) $^
+
 $(OUT)/plugins:
 	mkdir -p $@
 
+.PHONY: java
 .DELETE_ON_ERROR:

@@ -60,6 +60,9 @@ pub struct CollectorTotal {
     pub longest_pause_ns: u64,
     pub pauses_ns: Histogram<u64>,
     pub phases_ns: BTreeMap<Name, u64>,
+    /// How many pauses had each, where the runtime tells.
+    pub kinds: BTreeMap<Name, u64>,
+    pub causes: BTreeMap<Name, u64>,
     pub accuracy: Accuracy,
 }
 
@@ -151,6 +154,11 @@ impl Totals {
         total.longest_pause_ns = total.longest_pause_ns.max(collection.pause_ns);
         total.accuracy = total.accuracy.max(collection.accuracy);
         distribution::record(&mut total.pauses_ns, collection.pause_ns, weight);
+        for (counts, name) in
+            [(&mut total.kinds, &collection.kind), (&mut total.causes, &collection.cause)]
+        {
+            name.iter().for_each(|name| grow(counts.entry(name.clone()).or_default(), weight));
+        }
         for phase in &collection.phases {
             let phase_total = total.phases_ns.entry(phase.name.clone()).or_default();
             grow(phase_total, phase.duration_ns.saturating_mul(weight));
@@ -243,8 +251,14 @@ impl Totals {
                 let (value, count) = (step.value_iterated_to(), step.count_at_value());
                 distribution::record(&mut sum.pauses_ns, value, count);
             }
-            for (phase, &ns) in &total.phases_ns {
-                grow(sum.phases_ns.entry(phase.clone()).or_default(), ns);
+            for (sums, parts) in [
+                (&mut sum.phases_ns, &total.phases_ns),
+                (&mut sum.kinds, &total.kinds),
+                (&mut sum.causes, &total.causes),
+            ] {
+                for (name, &part) in parts {
+                    grow(sums.entry(name.clone()).or_default(), part);
+                }
             }
         }
         sum
@@ -282,6 +296,8 @@ impl Default for CollectorTotal {
             longest_pause_ns: 0,
             pauses_ns: distribution::new_histogram(),
             phases_ns: BTreeMap::new(),
+            kinds: BTreeMap::new(),
+            causes: BTreeMap::new(),
             accuracy: Accuracy::Exact,
         }
     }

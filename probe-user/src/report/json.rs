@@ -150,6 +150,8 @@ fn collector(total: &CollectorTotal) -> Value {
             "max": total.longest_pause_ns,
         },
         "phases_ns": total.phases_ns,
+        "kinds": total.kinds,
+        "causes": total.causes,
     })
 }
 

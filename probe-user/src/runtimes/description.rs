@@ -213,6 +213,8 @@ pub enum Work {
     /// A lesser function of the runtime. It says nothing when it is not innermost, since some
     /// of them call back into the program.
     Helping,
+    /// The rest of a virtual machine, which neither allocates for the program nor collects.
+    Hosting,
     /// Generic code that is not to be blamed.
     Wrapping,
 }
@@ -223,7 +225,7 @@ impl Work {
             Self::Allocating | Self::Helping => FrameKind::Allocator,
             Self::Collecting(_) | Self::CollectingOnRequest => FrameKind::Collector,
             Self::LookingUp => FrameKind::Loader,
-            Self::Wrapping => FrameKind::Wrapper,
+            Self::Hosting | Self::Wrapping => FrameKind::Wrapper,
         }
     }
 }

@@ -3,6 +3,7 @@
 mod boehm;
 mod description;
 mod glibc;
+mod hotspot;
 mod inspector;
 mod loader;
 mod locate;
@@ -25,4 +26,4 @@ pub use wrappers::{is_standard_library, is_wrapper};
 pub const NOTHING_TO_PROBE: &str = "nothing to probe: no allocator, collector or loader was \
     recognised in it; a stripped static binary needs its debug symbols";
 
-static RUNTIMES: &[&Runtime] = &[&boehm::BOEHM, &glibc::GLIBC, &loader::LOADER];
+static RUNTIMES: &[&Runtime] = &[&boehm::BOEHM, &glibc::GLIBC, &hotspot::HOTSPOT, &loader::LOADER];

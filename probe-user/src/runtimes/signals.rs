@@ -42,6 +42,11 @@ pub enum Signal {
     During,
     /// It describes the next pause. Of several, the first with a trigger counts.
     Before,
+    /// A thread asks another to collect. The latest such stack triggers the next collection.
+    Request,
+    /// As `During`, but where it says that the pause counts, and that was said before, the program
+    /// stays stopped for a second one.
+    Next,
 }
 
 impl Marker {

@@ -8,6 +8,8 @@ const PREFIXES: &[&str] = &[
     "__gnu_cxx::",
     "gc::operator new",
     "gc_allocator",
+    // JNA, which may unpack its library under any name
+    "Java_com_sun_jna_",
     // Rust
     "alloc::",
     "core::",
@@ -45,6 +47,12 @@ const STANDARD_LIBRARIES: &[&str] = &[
     "ld-2.",
     "ld-musl",
     "libdl",
+    "libffi.so",
+    "libjava.so",
+    "libjffi",
+    "libjli.so",
+    "libjnidispatch",
+    "libnio.so",
     "libstdc++",
     "libc++",
     "libgcc_s",

@@ -24,6 +24,7 @@ pub struct OpenPauses {
     /// By runtime, and by thread where each has its own.
     open: FxHashMap<(RuntimeId, u32), Pause>,
     allocated: FxHashMap<RuntimeId, u64>,
+    requests: FxHashMap<RuntimeId, StackId>,
 }
 
 /// With a depth of 0 it has only been announced.
@@ -42,11 +43,30 @@ impl OpenPauses {
         let Marked { runtime, thread, at_ns, signal, .. } = marked;
         let key = (runtime, if marked.is_per_thread { thread.tid } else { 0 });
         let pause = match signal {
+            Signal::Request => {
+                self.requests.extend(marked.trigger.map(|stack| (runtime, stack)));
+                return None;
+            }
             Signal::Begin(_) | Signal::Before => self.open.entry(key).or_default(),
             _ => self.open.get_mut(&key).filter(|pause| pause.depth > 0)?,
         };
         if signal == Signal::Before && (pause.depth > 0 || pause.collection.trigger.is_some()) {
             return None;
+        }
+        let counts = |detail: &Detail| detail.counts > Some(Counts::Nothing);
+        if marked.detail.counts == Some(Counts::Collection) && pause.collection.trigger.is_none() {
+            pause.collection.trigger = self.requests.remove(&runtime);
+        }
+        if signal == Signal::Next && counts(&marked.detail) && counts(&pause.detail) {
+            let (depth, in_window, trigger) =
+                (pause.depth, pause.in_window, pause.collection.trigger);
+            let collection =
+                Collection { start_ns: at_ns, thread, trigger, ..Collection::default() };
+            let ended = self.end(key, at_ns);
+            let next =
+                Pause { depth, in_window, detail: marked.detail, collection, ..Pause::default() };
+            self.open.insert(key, next);
+            return ended;
         }
         pause.in_window |= marked.in_window;
         pause.detail.update(marked.detail);
@@ -147,6 +167,13 @@ mod tests {
     fn nested_markers_are_one_pause_and_a_stray_end_is_none() {
         let (begin, end) = ((Signal::Begin(None), None), (Signal::End(None), None));
         assert_eq!(pauses(&[end, begin, begin, end, end, begin, end]), [(1, 3, 1), (5, 1, 1)]);
+    }
+
+    #[test]
+    fn one_stop_may_hold_two_collections() {
+        let (stop, end) = ((Signal::Begin(None), Some(Counts::Nothing)), (Signal::End(None), None));
+        let next = (Signal::Next, Some(Counts::Collection));
+        assert_eq!(pauses(&[stop, next, (Signal::Next, None), next, end]), [(0, 3, 1), (3, 1, 1)]);
     }
 
     #[test]

@@ -1,0 +1,260 @@
+//! HotSpot as shipped, with no flag for our sake, against its own log and counters.
+
+use std::{fs, path::Path, process::Command};
+
+use nix::sys::signal::Signal;
+use serde_json::Value;
+use tempfile::NamedTempFile;
+
+use crate::support::*;
+
+/// Debian's has USDT notes, and conda-forge's has none.
+#[derive(Clone, Copy, Debug)]
+enum Jdk {
+    Debian17,
+    Conda21,
+}
+
+impl Jdk {
+    /// `line` is the JVM's options, a class from tests/workloads/java, and its arguments.
+    fn command(self, line: &str) -> Vec<String> {
+        let java = match self {
+            Self::Debian17 => "/usr/lib/jvm/java-17-openjdk-amd64/bin/java".into(),
+            Self::Conda21 => concat!(env!("CARGO_TARGET_TMPDIR"), "/jdk21/bin/java").to_owned(),
+        };
+        assert!(Path::new(&java).exists(), "{java} is missing; `cargo xtask test` installs it");
+        let out = format!("OUT={}", workload(""));
+        stdout_of(Command::new("make").args(["-sC", WORKLOAD_SOURCES, "java", &out]));
+        let classes = format!("{}:/usr/share/java/jna.jar", workload("java"));
+        [&java, "-cp", &classes].into_iter().chain(line.split(' ')).map(String::from).collect()
+    }
+
+    fn start(self, line: &str) -> Running {
+        let command = self.command(line);
+        let mut java = Running::start(Command::new(&command[0]).args(&command[1..]));
+        wait_until("the JVM to warm up", || java.stdout().contains("ready") || java.has_ended());
+        java
+    }
+
+    /// Attaches to a workload that has warmed up, and watches it work.
+    fn watch(self, line: &str, seconds: f64) -> Watched {
+        let log = NamedTempFile::new().unwrap();
+        let logging = format!("-Xlog:gc,gc+phases:file={}::filecount=0", log.path().display());
+        let mut java = self.start(&format!("{logging} {line} serve {seconds}"));
+        let recorder = Recorder::start(["--pid", &java.pid().to_string()]);
+        let before = fs::read_to_string(&log).unwrap().len();
+        java.send_line("go");
+        let truth =
+            wait_for("its account", || Some(account_in(&java.stdout())).filter(Value::is_object));
+        recorder.gcprobe.signal(Signal::SIGINT);
+        let recording = recorder.finish();
+        let pause = |line: &str| {
+            let (_, words) = line.split_once(" Pause ")?;
+            Some((
+                words.to_lowercase(),
+                words.strip_suffix("ms")?.rsplit(' ').next()?.parse().ok()?,
+            ))
+        };
+        let pauses_ms =
+            fs::read_to_string(&log).unwrap()[before..].lines().filter_map(pause).collect();
+        java.succeed();
+        Watched { what: format!("{self:?} {line}"), recording, truth, pauses_ms }
+    }
+}
+
+struct Watched {
+    what: String,
+    recording: Recording,
+    truth: Value,
+    /// The log's pauses, with what it says of each.
+    pauses_ms: Vec<(String, f64)>,
+}
+
+impl Watched {
+    fn report(&self) -> &Report {
+        &self.recording.report
+    }
+
+    fn assert_bytes(&self) {
+        let typed = self.report().sites.iter().filter(|site| site.type_name.is_some());
+        let bytes: u64 = typed.map(|site| site.bytes).sum();
+        assert_near(&self.what, bytes as f64, self.truth["bytes"].as_f64().unwrap(), 0.1);
+    }
+
+    /// A concurrent cycle may straddle either end.
+    fn assert_kinds(&self) {
+        let (gc, what) = (&self.report().gc, &self.what);
+        assert!(self.pauses_ms.len() >= 3, "{what}: too few pauses to tell");
+        let seen: u64 = gc.kinds.values().sum();
+        assert!(
+            seen.abs_diff(self.pauses_ms.len() as u64) <= 2,
+            "{what}: {} {gc:?}",
+            self.pauses_ms.len()
+        );
+        for (kind, &count) in &gc.kinds {
+            let logged = self.pauses_ms.iter().filter(|(words, _)| words.starts_with(kind)).count();
+            assert!(count.abs_diff(logged as u64) <= 1, "{what}: {logged} {kind}, {gc:?}");
+        }
+    }
+
+    fn assert_pauses(&self) {
+        self.assert_kinds();
+        let (gc, logged_ms) = (&self.report().gc, self.pauses_ms.iter().map(|(_, ms)| ms).sum());
+        assert_eq!((gc.collections, gc.accuracy), (gc.kinds.values().sum(), Accuracy::Exact));
+        assert_near(&self.what, gc.pause_ns.total as f64 / 1e6, logged_ms, 0.1);
+    }
+
+    /// The first finding, which must be of that method.
+    fn finding(&self, function: &str) -> &Finding {
+        let first = self.report().findings.first();
+        (first.filter(|finding| finding.function.as_deref() == Some(function)))
+            .unwrap_or_else(|| panic!("{}: {:?}", self.what, self.report().verdicts()))
+    }
+
+    fn assert_buffer_is_blamed(&self) -> &Finding {
+        let source =
+            fs::read_to_string(format!("{WORKLOAD_SOURCES}/java/PollServer.java")).unwrap();
+        let line = 1 + source.lines().position(|line| line.contains("the culprit")).unwrap();
+        let finding = self.finding("PollServer.newBuffer");
+        let place = format!("(PollServer.java:{line}) < PollServer.readChannel");
+        assert!(
+            finding.summary.contains(&place) && finding.summary.contains("byte[]"),
+            "{finding:?}"
+        );
+        assert!(chain(&finding.stack).contains("PollServer.main < JavaCalls::call"), "{finding:?}");
+        finding
+    }
+}
+
+#[test]
+fn a_buffer_on_every_poll_is_blamed_by_method_line_and_type() {
+    for jdk in [Jdk::Debian17, Jdk::Conda21] {
+        for mode in ["-Xint", "-Xmixed"] {
+            let watched = jdk.watch(&format!("{mode} -XX:+UseG1GC -Xmx64m PollServer"), 2.5);
+            let culprit = &watched.assert_buffer_is_blamed().stack[0];
+            assert_eq!(culprit.inlined, mode == "-Xmixed", "{}", watched.what);
+            watched.assert_pauses();
+            watched.assert_bytes();
+        }
+    }
+}
+
+#[test]
+fn it_is_blamed_in_a_heap_so_large_that_collections_cost_little() {
+    Jdk::Debian17.watch("-XX:+UseParallelGC -Xmx2g PollServer", 2.5).assert_buffer_is_blamed();
+}
+
+#[test]
+fn humongous_buffers_are_named_as_the_cause() {
+    let watched = Jdk::Debian17.watch("-XX:+UseG1GC -Xmx64m -Dbuffer=1000000 PollServer", 2.5);
+    assert!(watched.assert_buffer_is_blamed().advice.contains("humongous"));
+    assert!(watched.report().gc.causes.contains_key("G1 Humongous Allocation"));
+    watched.assert_kinds();
+    watched.assert_bytes();
+}
+
+#[test]
+fn pauses_of_the_serial_and_parallel_collectors_match_the_log() {
+    for (jdk, collector) in [(Jdk::Debian17, "Serial"), (Jdk::Conda21, "Parallel")] {
+        let watched = jdk.watch(&format!("-XX:+Use{collector}GC -Xmx128m PollServer"), 1.0);
+        watched.assert_pauses();
+        let gc = &watched.report().gc;
+        assert!(gc.causes["Allocation Failure"] >= gc.kinds["young"], "{gc:?}");
+        let triggered = watched.report().site("PollServer.newBuffer").collections_triggered;
+        assert!(triggered * 2 > gc.collections, "{triggered} of {gc:?}");
+    }
+}
+
+#[test]
+fn a_cycle_of_zgc_is_one_collection_with_three_pauses() {
+    for jdk in [Jdk::Debian17, Jdk::Conda21] {
+        let watched = jdk.watch("-XX:+UseZGC -Xmx256m PollServer", 1.0);
+        watched.assert_kinds();
+        let gc = &watched.report().gc;
+        assert_eq!((gc.collections, gc.kinds.len()), (gc.kinds["mark start"], 3), "{gc:?}");
+    }
+}
+
+#[test]
+fn three_sites_get_their_shares_and_types() {
+    for (jdk, mode) in
+        [(Jdk::Debian17, "-Xint"), (Jdk::Debian17, "-Xmixed"), (Jdk::Conda21, "-Xmixed")]
+    {
+        let watched = jdk.watch(&format!("{mode} -XX:+UseG1GC -Xmx64m ThreeSites"), 2.5);
+        watched.assert_bytes();
+        let report = watched.report();
+        let total: u64 = report.sites.iter().map(|site| site.bytes).sum();
+        for (method, class, truth) in [
+            ("half", "byte[]", 0.5),
+            ("quarter", "long[]", 0.25),
+            ("otherQuarter", "java.lang.String[]", 0.25),
+        ] {
+            let function = format!("ThreeSites.{method}");
+            let sum = report.allocated_by(&function);
+            let share = sum.bytes as f64 / total as f64;
+            assert!((share - truth).abs() <= 0.05, "{}: {method} has {share}", watched.what);
+            assert_eq!(report.site(&function).type_name.as_deref(), Some(class));
+            assert_ne!(sum.accuracy, Accuracy::Exact);
+        }
+        let cpu = watched.recording.report_with(&["--metric=cpu", "--group-by=function"]);
+        let groups = cpu.other["groups"].as_array().unwrap();
+        let cpu_ns = |start: &str| -> u64 {
+            let named =
+                groups.iter().filter(|group| group["name"].as_str().unwrap().starts_with(start));
+            named.map(|group| group["cpu_ns"].as_u64().unwrap()).sum()
+        };
+        assert!(cpu_ns("ThreeSites.") * 3 > cpu_ns(""), "{groups:#?}");
+        assert!(cpu_ns("(unreadable") * 10 < cpu_ns(""), "{groups:#?}");
+    }
+}
+
+#[test]
+fn system_gc_in_a_loop_is_blamed_on_its_caller() {
+    // This collector runs a young and a full collection in one stop.
+    let watched = Jdk::Debian17.watch("-XX:+UseParallelGC Tidy", 2.0);
+    let finding = watched.finding("Tidy.cleanUp");
+    assert!(finding.advice.contains("System.gc()"), "{finding:?}");
+    watched.assert_pauses();
+}
+
+#[test]
+fn a_lookup_through_jna_on_every_call_names_the_java_method() {
+    let watched = Jdk::Debian17.watch("-XX:+UseG1GC NativeCalls", 3.0);
+    let finding = watched.finding("NativeCalls.readOption");
+    assert_eq!(finding.kind, "lookup-storm");
+    assert!(finding.summary.contains("opterr"), "{finding:?}");
+    let stack = chain(&watched.report().lookup("dlsym", "NativeCalls.readOption").stack);
+    assert!(
+        stack.contains("Java_com_sun_jna_Native_findSymbol < com.sun.jna.Native.findSymbol"),
+        "{stack}"
+    );
+}
+
+#[test]
+fn a_launched_jvm_is_followed_from_its_start() {
+    let command = Jdk::Debian17.command("-XX:+UseG1GC -Xmx64m PollServer 200000");
+    let recording = record(&[], &Vec::from_iter(command.iter().map(String::as_str)));
+    let first = &recording.report.sites[0];
+    assert_eq!(
+        (&*first.function, first.type_name.as_deref()),
+        ("PollServer.newBuffer", Some("byte[]"))
+    );
+    let bytes = recording.report.allocated_by(&first.function).bytes;
+    assert_near("bytes", bytes as f64, recording.truth("bytes"), 0.25);
+}
+
+#[test]
+fn it_survives_repeated_attaching_while_classes_are_unloaded_and_code_is_replaced() {
+    for jdk in [Jdk::Debian17, Jdk::Conda21] {
+        let mut java = jdk.start("-XX:+UseG1GC -Xmx64m Plugins");
+        let pid = java.pid().to_string();
+        for round in 0..4 {
+            let mode = if round % 2 == 0 { "--budget=2%" } else { "--exact" };
+            let report = Recorder::start(["--pid", &pid, "--duration=600ms", mode]).finish().report;
+            let stack = chain(&report.site("Plugins$Plugin.applyAsInt").stack);
+            assert!(stack.contains("applyAsInt < Plugins.use < Plugins.main"), "{stack}");
+        }
+        java.send_line("stop");
+        assert!(account_in(&java.succeed())["unloaded"].as_u64().unwrap() >= 10);
+    }
+}
