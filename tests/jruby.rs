@@ -19,7 +19,7 @@ fn ruby_and_java_frames_are_in_one_stack() {
     assert_eq!((&*site.function, site.type_name.as_deref()), ("[]=", Some("byte[]")), "{site:#?}");
     let stack = chain(&site.stack);
     let parts = [
-        "org.jruby.RubyString.op_mul < []= < block in fill! < org.jruby.Ruby",
+        "< org.jruby.RubyString.op_mul19 < []= < block in fill! < org.jruby.Ruby",
         "< fill! < block in <main>",
     ];
     assert!(parts.iter().all(|part| stack.contains(part)), "{stack}");

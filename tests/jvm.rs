@@ -135,6 +135,9 @@ fn a_buffer_on_every_poll_is_blamed_by_method_line_and_type() {
             assert_eq!(culprit.inlined, mode == "-Xmixed", "{}", watched.what);
             watched.assert_pauses();
             watched.assert_bytes();
+            // Its small objects are a two-thousandth of the bytes, but often start a new buffer.
+            let bytes = |method| watched.report().allocated_by(method).bytes;
+            assert!(bytes("PollServer.pollSelector") * 30 < bytes("PollServer.newBuffer"));
         }
     }
 }
@@ -201,7 +204,7 @@ fn three_sites_get_their_shares_and_types() {
         let cpu_ns = |start: &str| -> u64 {
             let named =
                 groups.iter().filter(|group| group["name"].as_str().unwrap().starts_with(start));
-            named.map(|group| group["cpu_ns"].as_u64().unwrap()).sum()
+            named.map(|group| group["self"]["cpu_ns"].as_u64().unwrap()).sum()
         };
         assert!(cpu_ns("ThreeSites.") * 3 > cpu_ns(""), "{groups:#?}");
         assert!(cpu_ns("(unreadable") * 10 < cpu_ns(""), "{groups:#?}");

@@ -17,6 +17,7 @@ pub const FOR_TESTS: &[&str] = &[
     "sqlite3",
     "tmux",
 ];
+pub const FOR_JAVA: &[&str] = &["openjdk-17-jdk-headless", "libjna-java", "jruby"];
 pub const FOR_BENCHMARKS: &[&str] = &["bpftrace", "heaptrack", "procps", "util-linux"];
 
 /// Installs those that are missing, and says which.
@@ -41,4 +42,15 @@ pub fn ensure(packages: &[&str]) -> Result<()> {
     (apt_get(&["update"]))
         .and_then(|()| apt_get(&[&["install", "--no-install-recommends"], &missing[..]].concat()))
         .with_context(|| format!("install these packages, and try again: {names}"))
+}
+
+/// Debian 12 has no JDK 21, so the tests get conda-forge's, in a folder of their own.
+pub fn ensure_jdk21() -> Result<()> {
+    let folder = shell::target_dir()?.join("tmp/jdk21");
+    if folder.join("bin/java").exists() {
+        return Ok(());
+    }
+    let mut micromamba = Command::new("micromamba");
+    micromamba.args(["create", "-qy", "-c", "conda-forge", "openjdk=21", "-p"]).arg(folder);
+    micromamba.run().context("the tests on JDK 21 will fail; install micromamba to run them")
 }

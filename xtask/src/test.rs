@@ -26,6 +26,10 @@ pub fn run(args: &Args) -> Result<()> {
 /// Tests `binary` in place of the one that cargo builds, if it is given.
 pub fn end_to_end(filters: &[impl AsRef<str>], binary: Option<&Path>) -> Result<()> {
     workloads::build()?;
+    workloads::build_java()?;
+    if let Err(error) = packages::ensure_jdk21() {
+        eprintln!("{error:#}");
+    }
     let mut runner = Vec::new();
     if !shell::is_root()? {
         eprintln!("The end-to-end tests load eBPF programs, so they run through sudo.");

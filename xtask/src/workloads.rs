@@ -12,8 +12,18 @@ use crate::{
 /// Builds them where the end-to-end tests look for them, and gives that folder.
 pub fn build() -> Result<PathBuf> {
     packages::ensure(packages::FOR_WORKLOADS)?;
+    make("all")
+}
+
+/// Apart from the rest, which need no JDK.
+pub fn build_java() -> Result<()> {
+    packages::ensure(packages::FOR_JAVA)?;
+    make("java").map(drop)
+}
+
+fn make(target: &str) -> Result<PathBuf> {
     let folder = shell::target_dir()?.join("tmp/workloads");
     let out = format!("OUT={}", folder.display());
-    Command::new("make").args(["-sC", "tests/workloads", &out]).run()?;
+    Command::new("make").args(["-sC", "tests/workloads", &out, target]).run()?;
     Ok(folder)
 }

@@ -24,6 +24,10 @@ const LEAST_OWN_SHARE_OF_ALLOCATOR: f64 = 0.1;
 /// Without samples, a storm is this many calls for each second of the process's own CPU time.
 const UNSAMPLED_CALLS_PER_CPU_SECOND: f64 = 500_000.0;
 
+/// A JIT's inline allocation looks like the program in samples. At this many bytes of objects for
+/// each second of the process's own CPU time, clearing them is much of what it does.
+const OBJECT_BYTES_PER_CPU_SECOND: f64 = (1 << 30) as f64;
+
 const JUMP_FACTOR: f64 = 10.0;
 /// 250,000 small calls, or 122 MiB in large ones.
 const JUMP_LOAD_PER_SECOND: f64 = 250_000.0;
@@ -47,6 +51,7 @@ pub struct AllocationStorm {
     busy_cores: f64,
     load_per_second: f64,
     is_costly: bool,
+    is_torrent: bool,
     /// The leading function's load over its usual one, if it has jumped.
     jump: Option<f64>,
     suspects: Suspects,
@@ -67,16 +72,22 @@ impl Detector {
         let managing_ns = collector_ns
             + (allocator_ns - usage.overhead_ns).max(allocator_ns * LEAST_OWN_SHARE_OF_ALLOCATOR);
         let sampled_ns = managing_ns + elsewhere_ns;
+        let own_cpu_seconds = (usage.cpu_ns - usage.overhead_ns) / SECOND_NS as f64;
+        let objects =
+            usage.allocations.iter().filter(|(site, _)| catalog[**site].type_name.is_some());
+        let is_torrent = objects.map(|(_, volume)| volume.bytes).sum::<f64>()
+            > own_cpu_seconds.max(0.0)
+                * OBJECT_BYTES_PER_CPU_SECOND
+                * if is_known { 0.5 } else { 1.0 };
         let is_costly = if sampled_ns > 0.0 {
             managing_ns / sampled_ns >= if is_known { LASTS_AT_SHARE } else { BEGINS_AT_SHARE }
         } else {
-            let own_cpu_seconds = (usage.cpu_ns - usage.overhead_ns) / SECOND_NS as f64;
             usage.allocated.calls >= own_cpu_seconds * UNSAMPLED_CALLS_PER_CPU_SECOND
         };
         let suspects = if !jumps.is_empty() {
             let jumped = jumps.keys().map(|site| (*site, usage.allocations[site]));
             Suspects::new(catalog, jumped, &FxHashMap::default())
-        } else if is_costly {
+        } else if is_costly || is_torrent {
             Suspects::of(catalog, usage, &FxHashMap::default())
         } else {
             return None;
@@ -92,6 +103,7 @@ impl Detector {
             busy_cores: usage.cpu_ns / usage.length_ns(),
             load_per_second: usage.per_second(usage.allocated.load()),
             is_costly,
+            is_torrent,
             jump: factors.reduce(f64::min),
             suspects,
         };
@@ -159,7 +171,9 @@ impl AllocationStorm {
             Some(share) if self.is_costly => {
                 format!("~{} of the CPU goes to managing memory: {rates}.", show::percent(share))
             }
-            None if self.is_costly => format!("Allocation runs almost without a break: {rates}."),
+            _ if self.is_costly || self.is_torrent => {
+                format!("Allocation runs almost without a break: {rates}.")
+            }
             _ => format!("Allocation has jumped to {rates}."),
         }
     }
@@ -175,6 +189,7 @@ impl Evidence for AllocationStorm {
         self.managing_ns += other.managing_ns;
         self.sampled_ns += other.sampled_ns;
         self.is_costly |= other.is_costly;
+        self.is_torrent |= other.is_torrent;
         self.jump = self.jump.or(other.jump);
         self.suspects.merge(other.suspects);
     }
@@ -186,6 +201,11 @@ impl Evidence for AllocationStorm {
             let weight = match self.jump {
                 Some(factor) if factor >= 100.0 => "over 100 times its usual rate".into(),
                 Some(factor) => format!("~{factor:.0} times its usual rate"),
+                None if suspect.volume.mean_size() > 2.0 * self.allocated.mean_size() => format!(
+                    "{}{} of the bytes",
+                    words::share_mark(accuracy),
+                    show::percent(suspect.volume.bytes / self.allocated.bytes.max(1.0)),
+                ),
                 None => format!(
                     "{}{} of the calls",
                     words::share_mark(accuracy),

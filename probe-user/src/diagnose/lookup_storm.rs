@@ -18,6 +18,9 @@ const BEGINS_AT_SHARE: f64 = 0.2;
 const LASTS_AT_SHARE: f64 = 0.1;
 /// Loading a few large libraries is slow, and no storm.
 const FEWEST_CALLS_PER_SECOND: f64 = 50.0;
+/// The same few keys this often are a storm at any share: what leads up to each call, such as a
+/// JNI transition, costs more than the call.
+const NEEDLESS_CALLS_PER_SECOND: f64 = 20_000.0;
 /// A cache pays when the mean key is asked for this many times.
 const REPEATS: f64 = 5.0;
 
@@ -51,7 +54,9 @@ pub fn detect(catalog: &Catalog, usage: &Usage, is_known: bool) -> Vec<Symptom<L
     }
     let limit = if is_known { LASTS_AT_SHARE } else { BEGINS_AT_SHARE };
     by_function.retain(|_, storm| {
-        storm.share() >= limit && usage.per_second(storm.sum.calls) >= FEWEST_CALLS_PER_SECOND
+        let rate = usage.per_second(storm.sum.calls);
+        storm.share() >= limit && rate >= FEWEST_CALLS_PER_SECOND
+            || storm.keys_repeat() && rate >= NEEDLESS_CALLS_PER_SECOND * limit / BEGINS_AT_SHARE
     });
     // Calls without a stack are most likely more of the named function's.
     if by_function.len() > 1 || is_known {

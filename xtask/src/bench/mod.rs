@@ -66,6 +66,7 @@ pub fn run(args: &Args) -> Result<()> {
         return measure(&Lab::new(gcprobe, workloads, args.rounds)?, &args.sections);
     }
     packages::ensure(packages::FOR_BENCHMARKS)?;
+    workloads::build_java()?;
     let mut again = shell::as_root(env::current_exe()?)?;
     again.args(env::args_os().skip(1)).arg("--workloads").arg(workloads::build()?);
     if args.gcprobe.is_none() {

@@ -23,6 +23,16 @@ struct Row {
 const ROWS: &[Row] = &[
     Row { runtime: "Boehm", line: "churn_gc {N}", brief: 1_000_000 },
     Row { runtime: "glibc", line: "churn {N}", brief: 1_000_000 },
+    Row {
+        runtime: "HotSpot, buffers",
+        line: "/usr/bin/java -XX:+UseG1GC -Xmx64m -cp java PollServer {N}",
+        brief: 50_000,
+    },
+    Row {
+        runtime: "HotSpot, small objects",
+        line: "/usr/bin/java -XX:+UseG1GC -Xmx64m -cp java ThreeSites {N}",
+        brief: 100_000,
+    },
 ];
 
 pub fn default_mode(lab: &Lab) -> Result<Table> {

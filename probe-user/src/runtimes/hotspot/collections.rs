@@ -3,7 +3,8 @@
 //! The VM thread stops the program once for an operation, in which there may be no collection, or
 //! a young one and then a full one. Each counts on its own, as in `-Xlog:gc`.
 
-use super::THIS;
+use gcprobe_ebpf::Register;
+
 use crate::{
     elf::{Binary, x86::Instruction},
     profile::Name,
@@ -12,7 +13,8 @@ use crate::{
 
 /// For builds without USDT notes. It also runs operations that collect nothing.
 const OPERATION: &str = "_ZN12VM_Operation8evaluateEv";
-const SUMMARY: gcprobe_ebpf::Register = gcprobe_ebpf::Register::ARGUMENTS[2];
+const THIS: Register = Register::ARGUMENTS[0];
+const SUMMARY: Register = Register::ARGUMENTS[2];
 const EXPLICIT: &str = "System.gc()";
 
 const COLLECTION: &str = "collection";

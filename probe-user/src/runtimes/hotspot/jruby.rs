@@ -42,26 +42,25 @@ pub enum Role {
 
 /// `class` has dots, and `source` is the file that the class says it came from.
 pub fn recognise(class: &str, method: &str, source: Option<&str>) -> Role {
-    let ruby = |function: String, file: Option<String>, note| {
+    let ruby = |function: String, file: Option<String>, note: Option<&'static str>| {
         let (function, file) = (function.into(), file.map(Into::into));
-        let frame = Frame { function, file, module: Some("[ruby]".into()), ..Frame::default() };
+        let module = note.is_none().then(|| "[ruby]".into());
+        let frame = Frame { function, file, module, ..Frame::default() };
         Role::Ruby(Shown { frame, note })
     };
     if class.starts_with("org.jruby.") && method.starts_with("INTERPRET_") {
         return ruby("(interpreted Ruby)".into(), None, Some(INTERPRETED));
     }
-    let is_java_source = source.is_some_and(|file| file.ends_with(".java"));
-    let is_call_site =
-        !is_java_source && method.starts_with("invoke") && method.contains(['\\', ':']);
     if PLUMBING.iter().any(|start| class.starts_with(start))
         || class.contains("$INVOKER$")
         || method.ends_with("$__VARARGS__")
-        || is_call_site
     {
         return Role::Plumbing;
     }
     match scope(method, class.starts_with("ruby.")) {
         Some(name) => ruby(name, Some(source.map_or_else(|| file_of(class), String::from)), None),
+        // A script's class also holds call sites and an entry point.
+        None if source.is_some_and(|file| file.ends_with(".rb") || file == "-e") => Role::Plumbing,
         None => Role::Java,
     }
 }
@@ -135,10 +134,11 @@ mod tests {
             ("RUBY$class$Cart$2", "<class:Cart> shop.rb"),
             ("RUBY$script", "<main> shop.rb"),
             ("RUBY$method$foo$0$__VARARGS__", "plumbing"),
-            ("run", "java"),
+            ("run", "plumbing"),
         ] {
             assert_eq!(shown("shop", method, Some("shop.rb")), ruby);
         }
+        assert_eq!(shown("Shop", "run", Some("Shop.java")), "java");
     }
 
     #[test]

@@ -6,6 +6,7 @@ use std::{
 };
 
 use super::{
+    buffers::Buffers,
     collections::Collector,
     frames::Frames,
     layout::Layout,
@@ -25,6 +26,7 @@ pub struct Jvm {
     module: Arc<Module>,
     bias: u64,
     collector: Collector,
+    buffers: Buffers,
     state: State,
 }
 
@@ -44,6 +46,7 @@ impl Jvm {
             module: module.clone(),
             bias,
             collector,
+            buffers: Buffers::default(),
             state: State::Starting { retry_at },
         })
     }
@@ -73,8 +76,9 @@ impl Inspector for Jvm {
     }
 
     fn weigh(&mut self, seen: &Seen, batch: &mut Batch) {
-        let frames = self.frames(seen.process);
-        batch.type_name = frames.and_then(|frames| frames.type_name(seen.process, seen.values[0]));
+        let class = self.buffers.weigh(seen, (&self.module.binary, self.bias), batch);
+        batch.type_name =
+            class.and_then(|class| self.frames(seen.process)?.type_name(seen.process, class));
     }
 
     fn allocated_bytes(&mut self, process: &Process) -> Option<u64> {

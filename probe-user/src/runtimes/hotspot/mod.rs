@@ -1,5 +1,6 @@
 //! The HotSpot JVM, read from outside: nothing is loaded into it, and it needs no flag.
 
+mod buffers;
 mod code;
 mod collections;
 mod frames;
@@ -11,41 +12,14 @@ mod methods;
 mod names;
 mod stream;
 
-use gcprobe_ebpf::Register;
-
 use super::*;
-
-/// The class, the bytes that the hit stands for, and the object's own bytes.
-const fn refill(function: &'static str, values: &'static [Value]) -> Refill {
-    Refill {
-        tap: Tap::entry(function).reading(values),
-        weigh: |seen| {
-            let [_, bytes, object_bytes, ..] = seen.values;
-            Some(Batch { weight: Weight::Bytes(bytes), object_bytes, type_name: None })
-        },
-    }
-}
-
-// Compiled code allocates inline, from its thread's buffer. These two see a new buffer, and an
-// object that goes past it. They are the flight recorder's, but are called even when that is off.
-static IN_NEW_TLAB: Refill = refill(
-    "_ZN11AllocTracer27send_allocation_in_new_tlabEP5KlassP*",
-    &[Value::Argument(0), Value::Argument(2), Value::Argument(3)],
-);
-static OUTSIDE_TLAB: Refill = refill(
-    "_ZN11AllocTracer28send_allocation_outside_tlabEP5KlassP*",
-    &[Value::Argument(0), Value::Argument(2), Value::Argument(2)],
-);
-
-const THIS: Register = Register::ARGUMENTS[0];
 
 pub static HOTSPOT: Runtime = Runtime {
     name: "hotspot",
     marks: &[Mark::Symbol("gHotSpotVMStructs")],
     probes: &[
         Probe::new("GC pause", Role::Pauses(&collections::PAUSES)).needed_for("collections"),
-        Probe::new("new", Role::Refill(&IN_NEW_TLAB)).needed_for("Java allocations"),
-        Probe::new("new outside TLAB", Role::Refill(&OUTSIDE_TLAB)),
+        Probe::new("new", Role::Refill(&buffers::REFILL)).needed_for("Java allocations"),
     ],
     parts: &[
         Part { functions: &["JVM_GC"], work: Work::CollectingOnRequest },
