@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, io, sync::Arc};
 
 use anyhow::{Context, Result};
+use gcprobe_ebpf::PAGE_BYTES;
 use indexmap::IndexSet;
 
 use super::{
@@ -21,6 +22,7 @@ use crate::{
 
 const MAX_PROCESSES: usize = 1024;
 const MAX_NOTES: usize = 100;
+const KNOWN_STACK_PAGES: u64 = 4;
 /// When a process ends, its threads go one by one. Wait this long before moving links off one.
 const RELINK_DELAY_NS: u64 = 5_000_000;
 
@@ -153,6 +155,12 @@ impl Roster {
 
     fn admit(&mut self, traced: Traced) {
         let (pid, task) = (traced.subject.process.pid, traced.linked_task);
+        // Or many workers' first copies, each of the greatest size, would fill the ring at once.
+        if let Some(end) = traced.subject.process.main_stack_end() {
+            for page in 0..KNOWN_STACK_PAGES {
+                self.maps.set_stack_end(pid, end.saturating_sub(page * PAGE_BYTES), end);
+            }
+        }
         if let Err(error) = self.maps.sample(pid) {
             self.notes.say(format!("The CPU time of pid {pid} can't be sampled: {error}"));
         }

@@ -42,6 +42,7 @@ impl Dwarf {
             Ok(Metered { bytes, meter: meter.clone() })
         };
         let mut dwarf = gimli::Dwarf::load(|section| load(file, section)).ok()?;
+        dwarf.debug_info.units().next().ok()??;
         if let Some(shared) = shared {
             dwarf.load_sup(|section| load(shared, section)).ok()?;
         }

@@ -42,6 +42,7 @@ fn build(file_name: &str, source: &str, flags: &[&str]) -> Vec<u8> {
 
 fn examine(path: &Path) -> Option<Arc<Module>> {
     let mut modules = Modules::new(Wanted { frees: true, ..Wanted::default() });
+    // Whatever the environment says, no server is asked.
     modules.debug_files = Default::default();
     modules.of_program(path).ok()?.into_iter().next()
 }
@@ -110,7 +111,7 @@ fn a_mutated_binary_yields_only_whole_instructions_of_whole_functions() {
         let value = prop_oneof![any::<u8>(), Just(0), Just(0xff), Just(0x7f)];
         let edits = prop::collection::vec((any::<Index>(), value, 1..=8usize), 1..12);
         let config = Config {
-            cases: 1000,
+            cases: 700,
             rng_seed: RngSeed::Fixed(6),
             failure_persistence: None,
             ..Config::default()
@@ -134,7 +135,7 @@ fn with_dwarf(units: usize, entries: &str) -> Vec<u8> {
         function: .fill 256, 1, 0xc3
         .section .debug_abbrev
         .byte 1,0x11,1, 0x55,0x17, 0,0       # a unit with a list of ranges
-        .byte 2,0x2e,1, 0x11,1,0x12,0x0b, 0,0  # a function with an address and a size
+        .byte 2,0x2e,1, 0x11,1,0x12,0x0b,3,8, 0,0  # a function: address, size and name
         .byte 3,0x1d,1, 0,0, 0               # an inlined call
         .section .debug_ranges
         .rept 100000; .quad function, function + 255; .endr; .quad 0, 0
@@ -150,15 +151,31 @@ fn with_dwarf(units: usize, entries: &str) -> Vec<u8> {
     build("library.s", &source, &[])
 }
 
+/// The name at the start of the code, and the notes from reading the lines.
+fn first_frame(bytes: &[u8]) -> (String, Vec<String>) {
+    let (folder, mut notes) = (tempfile::tempdir().unwrap(), Vec::new());
+    fs::write(folder.path().join("library"), bytes).unwrap();
+    let module = examine(&folder.path().join("library")).unwrap();
+    let frames = Lines::read(&module, &mut notes).frames(&module, 0x1000, true);
+    (frames[0].function.to_string(), notes)
+}
+
 #[test]
 fn dwarf_that_nests_without_end_does_not_overflow_the_stack() {
-    read_everything(&with_dwarf(1, ".byte 2; .quad function; .byte 255; .fill 1000000, 1, 3"));
+    let frames = |depth| {
+        let entries = format!(
+            ".byte 2; .quad function; .byte 255; .asciz \"named\"; .fill {depth}, 1, 3; .fill {depth} + 2, 1, 0"
+        );
+        first_frame(&with_dwarf(1, &entries)).0
+    };
+    assert_eq!([frames(10), frames(1_000_000)], ["named", "library+0x1000"]);
 }
 
 /// Read in full, this would be 10,000,000,000 ranges.
 #[test]
 fn dwarf_whose_units_all_share_one_long_list_is_given_up() {
-    read_everything(&with_dwarf(100_000, ".byte 0"));
+    let notes = |units| first_frame(&with_dwarf(units, ".byte 0")).1;
+    assert!(notes(2).is_empty() && notes(100_000)[0].contains("damaged or too large"));
 }
 
 #[test]

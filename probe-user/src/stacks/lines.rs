@@ -19,8 +19,12 @@ impl Lines {
     /// This can take seconds, and may wait for a download.
     pub fn read(module: &Module, notes: &mut Vec<String>) -> Self {
         let files = module.debug.line_files(&module.binary, notes);
-        let dwarf = files.and_then(|(file, shared)| Dwarf::read(&file, shared.as_deref()));
-        Self { dwarf, ..Self::of_symbols(module) }
+        let dwarf = files.map(|(file, shared)| Dwarf::read(&file, shared.as_deref()));
+        if matches!(dwarf, Some(None)) {
+            let name = module.binary.file_name();
+            notes.push(format!("The DWARF of {name} is damaged or too large, so it has no lines."));
+        }
+        Self { dwarf: dwarf.flatten(), ..Self::of_symbols(module) }
     }
 
     pub fn of_symbols(module: &Module) -> Self {

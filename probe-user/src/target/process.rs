@@ -124,12 +124,23 @@ impl Process {
         stat(pid).map(|stat| stat.ppid as u32)
     }
 
+    /// The address above the main thread's outermost frame.
+    pub fn main_stack_end(&self) -> Option<u64> {
+        stat(self.task()).map(|stat| stat.startstack).filter(|&end| end != 0)
+    }
+
     pub fn is_stopped(pid: u32) -> bool {
         stat(pid).is_some_and(|stat| stat.state == 'T')
     }
 
     /// Reads the lines itself, because a path need not be UTF-8.
     pub fn mappings(&self) -> io::Result<Vec<Mapping>> {
+        // After a chroot, the paths there still start with the folder that became its root.
+        let root = fs::read_link(self.proc_path("root")).unwrap_or_else(|_| "/".into());
+        let as_it_sees = |path: PathBuf| match path.strip_prefix(&root) {
+            Ok(inside) => Path::new("/").join(inside),
+            Err(_) => path,
+        };
         let mapping = |line: &[u8]| {
             let mut fields = line.splitn(6, |&byte| byte == b' ');
             let mut field = || str::from_utf8(fields.next()?).ok();
@@ -141,7 +152,9 @@ impl Process {
                 addresses: hex(start)?..hex(end)?,
                 file_offset: hex(offset)?,
                 inode: inode.parse().ok()?,
-                path: Mapping::path_from(fields.next().unwrap_or_default().trim_ascii_start()),
+                path: as_it_sees(Mapping::path_from(
+                    fields.next().unwrap_or_default().trim_ascii_start(),
+                )),
             })
         };
         let lines = fs::read(self.proc_path("maps"))?;
