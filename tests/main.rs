@@ -5,17 +5,28 @@
 // Tells clippy that the helpers are test code too, and may unwrap.
 #![cfg(test)]
 
+mod binaries;
 mod boehm;
 mod budget;
+mod containers;
+mod debug_files;
+mod debuginfod;
 mod errors;
 mod findings;
 mod glibc;
 mod guile;
 mod jruby;
 mod jvm;
+mod kernels;
+mod leaks;
 mod loader;
+mod nginx;
+mod privileges;
+mod processes;
 mod reports;
 mod reports_live;
 mod reports_page;
+mod safety;
+mod selection;
 mod support;
 mod tui;

@@ -1,5 +1,7 @@
 //! What every end-to-end test needs: the workloads, gcprobe, and ways to wait for them.
 
+mod breakpoints;
+mod obedient;
 mod process;
 mod recording;
 mod report;
@@ -14,6 +16,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use breakpoints::*;
+pub use obedient::*;
 pub use process::*;
 pub use recording::*;
 pub use report::*;
@@ -29,7 +33,10 @@ pub fn gcprobe_path() -> String {
 }
 
 pub fn gcprobe() -> Command {
-    Command::new(gcprobe_path())
+    let mut command = Command::new(gcprobe_path());
+    // Tests talk to no server but their own.
+    command.env_remove("DEBUGINFOD_URLS");
+    command
 }
 
 /// Waits until no other test is tracing, and keeps it so until this test ends. Tests that share

@@ -1,6 +1,6 @@
 //! Running `gcprobe record`.
 
-use std::{ffi::OsStr, path::PathBuf};
+use std::{ffi::OsStr, path::PathBuf, process::Command};
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -31,10 +31,19 @@ impl Recorder {
     /// Returns once the capture has begun. `arguments` are the options and the target.
     #[track_caller]
     pub fn start(arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
+        Self::start_as(gcprobe(), arguments)
+    }
+
+    /// The same with a command of your own that runs gcprobe.
+    #[track_caller]
+    pub fn start_as(
+        mut command: Command,
+        arguments: impl IntoIterator<Item: AsRef<OsStr>>,
+    ) -> Self {
         take_turn();
         let folder = TempDir::new().unwrap();
         let file = folder.path().join("recording");
-        let gcprobe = Running::start(gcprobe().args(["record", "-o"]).arg(&file).args(arguments));
+        let gcprobe = Running::start(command.args(["record", "-o"]).arg(&file).args(arguments));
         let mut recorder = Self { gcprobe, folder };
         wait_until("the recording to begin", || {
             file.metadata().is_ok_and(|file| file.len() > 0) || recorder.gcprobe.has_ended()
@@ -50,6 +59,13 @@ impl Recorder {
     #[track_caller]
     pub fn report(&self, options: &[&str]) -> Report {
         Report::on(self.file(), options)
+    }
+
+    /// Ends the capture, as Ctrl-C does.
+    #[track_caller]
+    pub fn stop(self) -> Recording {
+        self.gcprobe.signal(nix::sys::signal::Signal::SIGINT);
+        self.finish()
     }
 
     /// Waits for the capture to end by itself.

@@ -54,6 +54,9 @@ pub struct Site {
     pub accuracy: Accuracy,
     pub collections_triggered: u64,
     pub live_bytes: Option<u64>,
+    pub peak_bytes: Option<u64>,
+    pub short_lived: Option<u64>,
+    pub stack_truncated: bool,
     pub stack: Vec<Frame>,
 }
 
@@ -140,6 +143,18 @@ impl Report {
     pub fn lookup(&self, api: &str, function: &str) -> &Lookup {
         let found = self.lookups.iter().find(|row| row.api == api && row.function == function);
         found.unwrap_or_else(|| panic!("no {api} from {function} in {:#?}", self.lookups))
+    }
+
+    /// Those of the processes that were traced, in order.
+    pub fn pids(&self) -> Vec<u32> {
+        let processes = self.other["processes"].as_array().unwrap().iter();
+        processes.map(|process| process["pid"].as_u64().unwrap() as u32).collect()
+    }
+
+    #[track_caller]
+    pub fn assert_notes(&self, text: &str) {
+        let notes = self.other["notes"].to_string();
+        assert!(notes.contains(text), "no {text:?} in {notes}");
     }
 
     /// Each finding as `kind: function`, worst first.

@@ -7,6 +7,7 @@ OUT ?= ../../target/workloads
 FLAGS := -O2 -g -fomit-frame-pointer -pthread
 SHARED := $(wildcard *.h) Makefile
 VARIANTS := poll_storm_cured poll_storm_static poll_storm_stripped churn_gc fragile libnatives.so
+VARIANTS += churn_fixed churn_static libdl_user libdl_forwarded
 
 all: $(addprefix $(OUT)/,$(basename $(wildcard *.c)) $(VARIANTS))
 
@@ -46,6 +47,21 @@ java: $(OUT)/java/Workload.class
 
 $(OUT)/java/Workload.class: $(wildcard java/*.java)
 	javac --release 17 -cp /usr/share/java/jna.jar -d $(@D) $^
+
+$(OUT)/churn_fixed: churn.c $(SHARED) | $(OUT)/plugins
+	gcc $(FLAGS) $< -o $@ -fno-pie -no-pie
+
+$(OUT)/churn_static: churn.c $(SHARED) | $(OUT)/plugins
+	gcc $(FLAGS) $< -o $@ -static
+
+$(OUT)/libdl_user: $(wildcard libdl/*) $(SHARED) | $(OUT)/plugins
+	gcc -O2 -s -shared -fPIC libdl/library.c -o $(OUT)/libdl_apart.so -Wl,--version-script=libdl/versions.map
+	gcc $(FLAGS) libdl/user.c -o $@ -L$(OUT) -ldl_apart -Wl,-rpath,'$$ORIGIN'
+
+$(OUT)/libdl_forwarded: libdl/forwarded.c $(SHARED) | $(OUT)/plugins
+	gcc -O2 -s -shared -fPIC $< -DLIBC -o $(OUT)/libc_before.so
+	gcc -O2 -s -shared -fPIC $< -DLIBDL -o $(OUT)/libdl_before.so -L$(OUT) -lc_before -Wl,-rpath,'$$ORIGIN'
+	gcc $(FLAGS) $< -o $@ -L$(OUT) -ldl_before -Wl,-rpath,'$$ORIGIN'
 
 $(OUT)/plugins:
 	mkdir -p $@

@@ -16,6 +16,9 @@ pub const FOR_TESTS: &[&str] = &[
     "perl",
     "sqlite3",
     "tmux",
+    "dwz",
+    "nginx-light",
+    "xz-utils",
 ];
 pub const FOR_JAVA: &[&str] = &["openjdk-17-jdk-headless", "libjna-java", "jruby"];
 pub const FOR_BENCHMARKS: &[&str] = &["bpftrace", "heaptrack", "procps", "util-linux"];
