@@ -8,6 +8,7 @@ mod packages;
 mod screenshot;
 mod shell;
 mod test;
+mod vm;
 mod workloads;
 
 use std::process::ExitCode;
@@ -22,6 +23,8 @@ enum Task {
     Demo,
     /// Run the unit tests, and the end-to-end tests as root
     Test(test::Args),
+    /// Run the core end-to-end tests on Debian's 6.1 and 6.12 kernels, under QEMU
+    Vm(vm::Args),
     /// Measure cost and accuracy, beside bpftrace and heaptrack
     Bench(bench::Args),
     /// Check that `cargo install --git` of the last commit gives a gcprobe that works
@@ -37,6 +40,7 @@ fn main() -> ExitCode {
     let outcome = shell::enter_repository().and_then(|()| match task {
         Task::Demo => demo::run(),
         Task::Test(args) => test::run(&args),
+        Task::Vm(args) => vm::run(&args),
         Task::Bench(args) => bench::run(&args),
         Task::Install => install::run(),
         Task::Screenshot => screenshot::run(),
