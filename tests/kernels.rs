@@ -29,13 +29,11 @@ fn the_default_mode_is_exact_on_a_calm_service() {
     assert_eq!((seen.calls, seen.accuracy), (WORK_CALLS, Accuracy::Exact));
 }
 
+/// With perf links and under emulation, 2% would buy a few samples in all.
 #[test]
-fn the_default_mode_gives_the_shares_of_a_hot_loop() {
-    let recorder = Recorder::start(["--", &workload("churn"), "1e12"]);
-    wait_until("samples of every site", || {
-        let report = Report::so_far(recorder.file());
-        report.duration_s > 3.0 && report.allocated_by("render_row").calls > 0
-    });
+fn windows_give_the_shares_of_a_hot_loop() {
+    let recorder = Recorder::start(["--budget=50%", "--", &workload("churn"), "1e12"]);
+    wait_until("enough windows", || Report::so_far(recorder.file()).duration_s > 8.0);
     let report = recorder.stop().report;
     let all_bytes: u64 = report.sites.iter().map(|site| site.bytes).sum();
     for (function, share) in [("parse_token", 0.5), ("build_node", 0.25), ("render_row", 0.25)] {
