@@ -8,6 +8,7 @@ mod keys;
 mod points;
 mod roster;
 mod session;
+mod sources;
 mod tally;
 mod traced;
 pub mod warden;

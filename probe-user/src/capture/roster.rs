@@ -320,11 +320,10 @@ impl Roster {
         }
     }
 
-    /// Returns the probe time that it reports, if any.
-    pub fn heed(&mut self, at_ns: u64, report: Report, rows: &mut Rows) -> u64 {
+    pub fn heed(&mut self, at_ns: u64, report: Report, rows: &mut Rows) {
         match report {
             Report::Covers { pid, probe, coverage } => {
-                let Some(traced) = self.traced.get_mut(&pid) else { return 0 };
+                let Some(traced) = self.traced.get_mut(&pid) else { return };
                 traced.estimator.set_coverage(probe, coverage, at_ns);
                 let is_collection =
                     self.points.probe(probe).is_some_and(|known| known.spec.is_precious);
@@ -337,13 +336,13 @@ impl Roster {
                 }
             }
             Report::Window { pid, opened_ns } => {
-                let Some(traced) = self.traced.get_mut(&pid) else { return 0 };
+                let Some(traced) = self.traced.get_mut(&pid) else { return };
                 traced.pauses.close_window();
                 traced.refill_counters.retain(|_, &mut (_, in_window)| !in_window);
                 traced.estimator.close_window(opened_ns, at_ns, &traced.subject, rows);
             }
             Report::Failed { pid, probe, error } if self.traced.contains_key(&pid) => {
-                let Some(known) = self.points.probe(probe) else { return 0 };
+                let Some(known) = self.points.probe(probe) else { return };
                 let module =
                     show::file_name(known.module.binary.path.to_str().unwrap_or("its module"));
                 self.notes.say(format!(
@@ -351,9 +350,11 @@ impl Roster {
                     known.located.probe.function
                 ));
             }
-            Report::Spent { cost_ns } => return cost_ns,
+            Report::Spent { cost_ns } => rows.overhead_ns += cost_ns,
+            Report::Paused => self.notes.say(
+                "The probes were out while gcprobe was stopped, so that time's calls are missing.",
+            ),
             Report::Failed { .. } | Report::Synced => {}
         }
-        0
     }
 }

@@ -1,36 +1,27 @@
-//! The capture thread: takes events, process changes and the warden's reports in the order of
-//! their times, and cuts them into ticks.
+//! The capture thread: sets everything up, then drains the sources and cuts ticks until the end.
 
-use std::{
-    collections::VecDeque,
-    os::fd::{AsRawFd, RawFd},
-    process::ExitCode,
-    sync::{Arc, mpsc},
-    time::Duration,
-};
+use std::{os::fd::AsRawFd, process::ExitCode, sync::mpsc, time::Duration};
 
 use anyhow::{Result, ensure};
 use gcprobe_ebpf::{Cookie, Lost};
 use rustc_hash::FxHashMap;
-use tokio::{
-    io::{Interest, unix::AsyncFd},
-    sync::{Notify, mpsc::UnboundedReceiver},
-};
+use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::{
     Options,
-    events::{Events, Record},
+    events::Events,
     points::Points,
     roster::Roster,
-    warden::{Command, Report, Warden},
+    sources::Sources,
+    warden::{Command, Warden},
 };
 use crate::{
-    kernel::{Costs, Programs, Rings, now_ns},
+    kernel::{Costs, Programs, now_ns},
     profile::Tick,
     runtimes::{Modules, NOTHING_TO_PROBE},
     show,
     stacks::Unnamed,
-    target::{Change, Changes, Launched, Selector, Target},
+    target::{Changes, Launched, Selector, Target},
 };
 
 /// Without a budget there is no limit to a flood, and the ring must ride out a busy moment.
@@ -40,6 +31,8 @@ const EXACT_FLOOD_RING_BYTES: u32 = 128 << 20;
 const CPU_PERIOD_NS: u64 = 10_101_010;
 /// Under this budget the samples slow down, to stay a small part of it.
 const FULL_SAMPLING_BUDGET: f64 = 0.005;
+/// Short, for first figures soon after the start.
+const FIRST_TICK_NS: u64 = 250_000_000;
 /// The rings wake us only when much is waiting.
 const POLL_NS: u64 = 50_000_000;
 /// Without a budget, an overhead above this gets a warning.
@@ -54,24 +47,13 @@ pub enum Request {
 
 type Output = mpsc::SyncSender<Result<(Tick, Unnamed)>>;
 
-/// Something that must wait until the flood has been read up to its time.
-enum Held {
-    Change(Change),
-    Report(Report),
-    /// As words, to keep its alignment.
-    Event(Vec<u64>),
-}
-
 pub struct Session {
     options: Options,
-    rings: Rings,
-    changes: Changes,
+    sources: Sources,
     launched: Option<Launched>,
     roster: Roster,
     events: Events,
-    held: VecDeque<(u64, Held)>,
     tick_start_ns: u64,
-    overhead_ns: u64,
     lost_events: u64,
     lost: FxHashMap<Cookie, Lost>,
 }
@@ -101,12 +83,9 @@ impl Session {
             roster: Roster::new(selector, modules, Points::new(costs), maps, warden),
             events: Events::new(options.wanted.min_size, cpu_period_ns),
             options,
-            rings,
-            changes,
+            sources: Sources::new(rings, changes),
             launched,
-            held: VecDeque::new(),
             tick_start_ns: 0,
-            overhead_ns: 0,
             lost_events: 0,
             lost: FxHashMap::default(),
         };
@@ -146,34 +125,23 @@ impl Session {
         mut requests: UnboundedReceiver<Request>,
         output: &Output,
     ) -> Result<()> {
-        let rings = [
-            self.rings.flood.as_raw_fd(),
-            self.rings.rare.as_raw_fd(),
-            self.roster.warden.descriptor(),
-        ];
-        let readable = watch(rings.into_iter().chain(self.changes.descriptors()))?;
-        let after = |from_ns: u64, length: Duration| {
-            from_ns.saturating_add(length.as_nanos().try_into().unwrap_or(u64::MAX))
-        };
-        let end_ns =
-            self.options.duration.map_or(u64::MAX, |length| after(self.tick_start_ns, length));
+        // SAFETY: `run` drops the runtime before the session.
+        let readable = unsafe { self.sources.watch(&self.roster) }?;
+        let length_ns = self.options.duration.and_then(|length| length.as_nanos().try_into().ok());
+        let end_ns = self.tick_start_ns.saturating_add(length_ns.unwrap_or(u64::MAX));
         loop {
             let horizon_ns = now_ns();
+            let (last_end_ns, tick_end_ns) = self.tick_ends_around(horizon_ns);
+            if last_end_ns > self.tick_start_ns && last_end_ns < end_ns {
+                self.drain(last_end_ns)?;
+                if output.send(Ok(self.cut(last_end_ns)?)).is_err() {
+                    break;
+                }
+            }
             let is_behind = self.drain(horizon_ns)?;
             let is_target_gone =
                 self.roster.traced.is_empty() && !self.roster.selector.is_open_ended();
             if horizon_ns >= end_ns || is_target_gone {
-                break;
-            }
-            // The first tick is short, for first figures within a second.
-            let is_first = self.tick_start_ns == self.events.rows.origin_ns;
-            let length = self.options.tick_length.min(if is_first {
-                Duration::from_millis(500)
-            } else {
-                Duration::MAX
-            });
-            let tick_end_ns = after(self.tick_start_ns, length);
-            if horizon_ns >= tick_end_ns && output.send(Ok(self.cut(horizon_ns)?)).is_err() {
                 break;
             }
             let wake_ns = [tick_end_ns, end_ns, horizon_ns + POLL_NS]
@@ -209,63 +177,23 @@ impl Session {
         Ok(())
     }
 
-    /// Handles all that happened up to `horizon_ns`, and says whether more is waiting.
     fn drain(&mut self, horizon_ns: u64) -> Result<bool> {
-        let Rings { flood, rare, log, .. } = &mut self.rings;
-        log.flush();
-        let mut gather = |held: &mut VecDeque<(u64, Held)>, warden: &mut Warden| {
-            while let Some(bytes) = rare.next() {
-                let words = bytes.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word));
-                held.extend(
-                    Record::parse(&bytes)
-                        .map(|record| (record.event.at_ns, Held::Event(words.collect()))),
-                );
+        self.sources.drain(horizon_ns, &mut self.roster, &mut self.events)
+    }
+
+    /// The last end of a tick at or before `now_ns`, and the next after it. They are multiples of
+    /// the tick's length, so that a range such as `--from 2s` takes whole ticks.
+    fn tick_ends_around(&self, now_ns: u64) -> (u64, u64) {
+        let (origin_ns, length_ns) =
+            (self.events.rows.origin_ns, self.options.tick_length.as_nanos() as u64);
+        let (last_ns, next_ns) = match now_ns - origin_ns {
+            ..FIRST_TICK_NS => (0, FIRST_TICK_NS),
+            elapsed_ns => {
+                let whole_ns = elapsed_ns - elapsed_ns % length_ns;
+                (whole_ns.max(FIRST_TICK_NS), whole_ns + length_ns)
             }
-            // After the ring, so that no event gets here before the mapping of its code.
-            self.changes.drain(|at_ns, change| held.push_back((at_ns, Held::Change(change))));
-            held.extend(
-                warden.reports()?.into_iter().map(|(at_ns, report)| (at_ns, Held::Report(report))),
-            );
-            held.make_contiguous().sort_by_key(|&(at_ns, _)| at_ns);
-            anyhow::Ok(())
         };
-        let (held, roster, events) = (&mut self.held, &mut self.roster, &mut self.events);
-        let mut release = |until_ns: u64,
-                           held: &mut VecDeque<(u64, Held)>,
-                           roster: &mut Roster,
-                           events: &mut Events| {
-            while let Some((at_ns, next)) = held.pop_front_if(|(at_ns, _)| *at_ns <= until_ns) {
-                match next {
-                    Held::Change(change) => roster.follow(at_ns, change, &mut events.rows)?,
-                    Held::Report(report) => {
-                        self.overhead_ns += roster.heed(at_ns, report, &mut events.rows)
-                    }
-                    Held::Event(words) => {
-                        let record = Record::parse(zerocopy::IntoBytes::as_bytes(&words[..]));
-                        record.iter().for_each(|record| dispatch(record, roster, events));
-                    }
-                }
-            }
-            anyhow::Ok(())
-        };
-        gather(held, &mut roster.warden)?;
-        let mut is_behind = false;
-        while !is_behind && let Some(bytes) = flood.next() {
-            let Some(record) = Record::parse(&bytes) else { continue };
-            // It can't be put back, so what came before it is fetched too.
-            is_behind = record.event.at_ns > horizon_ns;
-            if is_behind {
-                gather(held, &mut roster.warden)?;
-            }
-            release(record.event.at_ns, held, roster, events)?;
-            dispatch(&record, roster, events);
-        }
-        release(horizon_ns, held, roster, events)?;
-        if roster.relink_at_ns.is_some_and(|at_ns| at_ns <= horizon_ns) {
-            roster.relink();
-        }
-        // Ending a drain at every event of a steady trickle would keep us spinning.
-        Ok(!held.is_empty() || (is_behind && now_ns() - horizon_ns > POLL_NS / 50))
+        (origin_ns + last_ns, origin_ns + next_ns)
     }
 
     fn cut(&mut self, end_ns: u64) -> Result<(Tick, Unnamed)> {
@@ -273,7 +201,6 @@ impl Session {
         let mut tick = Tick {
             start_ns: start_ns - self.events.rows.origin_ns,
             length_ns: end_ns - start_ns,
-            overhead_ns: std::mem::take(&mut self.overhead_ns),
             lost_events: self.account_for_loss(),
             ..Tick::default()
         };
@@ -343,31 +270,4 @@ impl Session {
             );
         }
     }
-}
-
-fn dispatch(record: &Record, roster: &mut Roster, events: &mut Events) {
-    let pid = record.event.cookie.pid();
-    // A record can be held up in its ring, behind one that another thread is still writing.
-    let ended = roster.ended.iter_mut().rev().filter(|traced| traced.subject.process.pid == pid);
-    if let Some(traced) = roster.traced.get_mut(&pid).into_iter().chain(ended).next() {
-        events.handle(record, traced, &roster.points, &mut roster.maps);
-    }
-}
-
-/// Is notified whenever one of the descriptors becomes readable.
-fn watch(descriptors: impl Iterator<Item = RawFd>) -> Result<Arc<Notify>> {
-    let readable = Arc::new(Notify::new());
-    for descriptor in descriptors {
-        // SAFETY: the session owns the descriptors, and is dropped after the runtime.
-        let source = unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?;
-        let readable = readable.clone();
-        tokio::spawn(async move {
-            while let Ok(mut ready) = source.readable().await {
-                ready.clear_ready();
-                readable.notify_one();
-                tokio::task::yield_now().await;
-            }
-        });
-    }
-    Ok(readable)
 }

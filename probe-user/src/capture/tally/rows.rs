@@ -101,6 +101,7 @@ impl Sample {
 pub struct Rows {
     /// When the capture began, on the kernel's clock.
     pub origin_ns: u64,
+    pub overhead_ns: u64,
     allocations: FxHashMap<(SiteId, Thread), Allocations>,
     lookups: FxHashMap<(SiteId, Thread), (Lookups, FxHashMap<KeyId, u64>)>,
     collections: Vec<Collection>,
@@ -182,6 +183,7 @@ impl Rows {
 
     /// Moves the rows into a tick.
     pub fn cut(&mut self, tick: &mut Tick) {
+        tick.overhead_ns = std::mem::take(&mut self.overhead_ns);
         tick.allocations = self.allocations.drain().map(|(_, row)| row).collect();
         let with_keys =
             |(row, keys): (Lookups, FxHashMap<_, _>)| Lookups { keys: Vec::from_iter(keys), ..row };

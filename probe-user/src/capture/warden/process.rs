@@ -293,6 +293,7 @@ impl Loop {
         match (std::mem::replace(&mut self.is_paused, is_paused), is_paused) {
             (false, true) => {
                 self.withdraw(|_| true);
+                self.report(Report::Paused);
                 self.links.wait_until_closed();
             }
             (true, false) => self.restore(|_| true),

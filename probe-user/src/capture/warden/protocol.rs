@@ -76,6 +76,8 @@ pub enum Report {
     Spent {
         cost_ns: u64,
     },
+    /// Every probe is out, until gcprobe runs again.
+    Paused,
     Synced,
 }
 
