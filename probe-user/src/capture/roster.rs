@@ -339,7 +339,18 @@ impl Roster {
                 let Some(traced) = self.traced.get_mut(&pid) else { return };
                 traced.pauses.close_window();
                 traced.refill_counters.retain(|_, &mut (_, in_window)| !in_window);
+                let was_paced = traced.estimator.rhythm.pace.is_some();
                 traced.estimator.close_window(opened_ns, at_ns, &traced.subject, rows);
+                let rhythm = &traced.estimator.rhythm;
+                if was_paced || rhythm.pace.is_some() {
+                    self.warden.send(&Command::Pace { pid, pace: rhythm.pace });
+                }
+                if rhythm.misses_ends_of_bursts {
+                    self.notes.say(
+                        "Calls come in bursts too dense to follow within the budget, so sites late in \
+                         a burst are under-counted or missed. --exact sees them.",
+                    );
+                }
             }
             Report::Failed { pid, probe, error } if self.traced.contains_key(&pid) => {
                 let Some(known) = self.points.probe(probe) else { return };

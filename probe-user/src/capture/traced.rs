@@ -67,8 +67,10 @@ pub struct ThreadState {
 pub struct LastAllocation {
     pub stack: StackId,
     pub size: u64,
-    /// The deepest that it has reached.
+    /// The deepest that it has reached, and the probe there.
     pub layer: u8,
+    pub probe: ProbeKey,
+    pub has_old_block: bool,
     pub at_ns: u64,
     pub in_window: bool,
 }

@@ -212,10 +212,7 @@ impl Totals {
         let gap = [Accuracy::AtLeast, Accuracy::Estimate].into_iter().find(|&accuracy| {
             self.gaps.contains(&Gap { pid: 0, probe, collections: false, accuracy })
         });
-        match seen.accuracy() {
-            Accuracy::Exact => gap.unwrap_or_default(),
-            sampled => sampled,
-        }
+        seen.accuracy().max(gap.unwrap_or_default())
     }
 
     /// The accuracy of a sum over several rows of `sites` or of `lookups`.

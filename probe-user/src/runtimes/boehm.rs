@@ -54,6 +54,11 @@ pub static BOEHM: Runtime = Runtime {
             function: "GC_mark_from",
             clues: &[CalledBy("GC_mark_some", 3), CalledBy("GC_finalize", 1)],
         },
+        // As a shared library is built, with GC_finalize inlined.
+        Hidden {
+            function: "GC_mark_from",
+            clues: &[CalledBy("GC_mark_some", 2), CalledBy("GC_finish_collection", 2)],
+        },
     ],
     probes: &[
         Probe::new(

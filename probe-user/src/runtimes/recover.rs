@@ -56,6 +56,7 @@ impl Recovered {
                 {
                     binary.callees(&body).for_each(|callee| *calls.entry(callee).or_default() += 1);
                 }
+                calls.retain(|&callee, _| binary.symbols.covering(callee).is_none());
                 calls.into_iter().filter(|&(_, count)| count >= times).map(|(at, _)| at).collect()
             }
         }

@@ -1,6 +1,7 @@
-//! Starts a command, and holds it at its entry point until the probes are in place.
+//! Starts a command, and holds it until the probes are in place.
 //!
-//! By then its loader has mapped its libraries, so nothing about them has to be guessed.
+//! It is held where its loader has mapped every library and run none of them, so nothing about them
+//! has to be guessed, and even their constructors are seen.
 
 use std::{
     ffi::{CString, OsString},
@@ -15,17 +16,27 @@ use anyhow::{Context, Result, bail};
 use nix::{
     sys::{
         ptrace,
-        signal::{SigSet, Signal, kill, killpg},
+        signal::{SigSet, Signal, kill},
         wait::{WaitStatus, waitpid},
     },
     unistd::{self, Pid, Uid, User},
 };
 
-use super::selector::read_binary;
-use crate::elf::x86;
+use super::{Process, Selector, selector::read_binary};
+use crate::elf::{Binary, x86};
 
 /// How long a command has to act on a Ctrl-C of its own, and then on our SIGTERM.
 const GRACE: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(3)];
+
+/// From link.h: where `r_debug` keeps `r_state`, and its value once all libraries are mapped.
+const R_STATE_OFFSET: u64 = 24;
+const LIBRARIES_ARE_CONSISTENT: i32 = 0;
+
+/// The function that a loader calls for debuggers, and the state that it then announces.
+struct Hook {
+    function: u64,
+    state: Option<u64>,
+}
 
 pub struct Launch {
     pub command: Vec<OsString>,
@@ -36,7 +47,6 @@ pub struct Launch {
 
 pub struct Launched {
     child: Child,
-    has_own_group: bool,
     is_held: bool,
 }
 
@@ -79,8 +89,10 @@ impl Launch {
             };
             anyhow::anyhow!("can't launch {}: {error}; {fix}", program.display())
         })?;
-        let launched = Launched { child, has_own_group: self.log.is_some(), is_held: true };
-        launched.run_to_entry().with_context(|| format!("can't launch {}", program.display()))?;
+        let launched = Launched { child, is_held: true };
+        launched
+            .run_until_loaded()
+            .with_context(|| format!("can't launch {}", program.display()))?;
         Ok(launched)
     }
 
@@ -110,20 +122,44 @@ impl Launched {
         Pid::from_raw(self.pid() as i32)
     }
 
-    fn run_to_entry(&self) -> Result<()> {
+    fn run_until_loaded(&self) -> Result<()> {
         let task = self.task();
         self.wait_for_trap()?;
         ptrace::setoptions(task, ptrace::Options::PTRACE_O_EXITKILL)?;
         read_binary(format!("/proc/{task}/exe").as_ref())?;
-        let auxv = procfs::process::Process::new(task.as_raw())?.auxv()?;
-        let entry = *auxv.get(&libc::AT_ENTRY).context("it has no entry point")?;
-        let address = entry as ptrace::AddressType;
-        let original = ptrace::read(task, address)?;
-        ptrace::write(task, address, original & !0xff | i64::from(x86::BREAKPOINT))?;
-        ptrace::cont(task, None)?;
-        self.wait_for_trap()?;
-        ptrace::write(task, address, original)?;
-        Ok(ptrace::setregs(task, x86::resuming_at(ptrace::getregs(task)?, entry))?)
+        let Some(Hook { function, state }) = self.loader_hook()? else { return Ok(()) };
+        let address = function as ptrace::AddressType;
+        loop {
+            let original = ptrace::read(task, address)?;
+            ptrace::write(task, address, original & !0xff | i64::from(x86::BREAKPOINT))?;
+            ptrace::cont(task, None)?;
+            self.wait_for_trap()?;
+            ptrace::write(task, address, original)?;
+            ptrace::setregs(task, x86::resuming_at(ptrace::getregs(task)?, function))?;
+            let state =
+                state.map(|at| ptrace::read(task, at as ptrace::AddressType)).transpose()?;
+            if state.is_none_or(|state| state as i32 == LIBRARIES_ARE_CONSISTENT) {
+                return Ok(());
+            }
+            ptrace::step(task, None)?;
+            self.wait_for_trap()?;
+        }
+    }
+
+    /// `None` for a static program, which is whole as soon as it is executed.
+    fn loader_hook(&self) -> Result<Option<Hook>> {
+        let auxv = procfs::process::Process::new(self.pid() as i32)?.auxv()?;
+        let Some(&base) = auxv.get(&libc::AT_BASE).filter(|&&base| base != 0) else {
+            return Ok(None);
+        };
+        let process = Process::open(self.pid())?;
+        let mapping =
+            process.mappings()?.into_iter().find(|mapping| mapping.addresses.start >= base);
+        let mapping = mapping.context("its loader is not mapped")?;
+        let loader = Binary::read(process.open_mapped(&mapping)?, &mapping.path)?;
+        let address = |name| Some(base + loader.symbols.matching(name).next()?.addresses.start);
+        let state = address("_r_debug").map(|debug| debug + R_STATE_OFFSET);
+        Ok(address("_dl_debug_state").map(|function| Hook { function, state }))
     }
 
     fn wait_for_trap(&self) -> Result<()> {
@@ -148,7 +184,8 @@ impl Launched {
         Ok(())
     }
 
-    /// Its exit status as a shell gives it. One that still runs is ended, and that is a success.
+    /// Its exit status as a shell gives it. One that still runs is ended with its descendants,
+    /// and that is a success.
     pub fn finish(mut self) -> Result<ExitCode> {
         let mut was_ended = false;
         for (grace, signal) in GRACE.into_iter().zip([Signal::SIGTERM, Signal::SIGKILL]) {
@@ -157,11 +194,10 @@ impl Launched {
                 std::thread::sleep(Duration::from_millis(5));
             }
             if self.child.try_wait()?.is_none() {
-                if self.has_own_group {
-                    killpg(self.task(), signal)
-                } else {
-                    kill(self.task(), signal)
-                }?;
+                for pid in Selector::Family(self.pid()).pids() {
+                    // One may have ended meanwhile.
+                    _ = kill(Pid::from_raw(pid as i32), signal);
+                }
                 was_ended = true;
             }
         }

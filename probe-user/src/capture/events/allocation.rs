@@ -35,12 +35,17 @@ impl Events {
             layer: allocation.layer,
             at_ns: event.at_ns,
             in_window,
+            probe: known.spec.key,
+            has_old_block: old_block(allocation, record).is_some_and(|address| address != 0),
         };
         let is_refill = matches!(allocation.path, Path::Refill { .. });
-        if let Some(outer) = &mut traced.thread(event.tid).last_allocation
-            && continues(outer, &this, caller.through.is_some())
+        if let Some(outer) = traced.thread(event.tid).last_allocation
+            && continues(&outer, &this, || {
+                caller.through.is_some() || could_have_jumped(&outer, &this, known, traced)
+            })
         {
-            outer.layer = this.layer;
+            let deeper = LastAllocation { layer: this.layer, probe: this.probe, ..outer };
+            traced.thread(event.tid).last_allocation = Some(deeper);
             if outer.in_window && !in_window && !is_refill {
                 let at_ns = outer.at_ns;
                 traced.estimator.confirm(event.tid, at_ns, &mut self.rows);
@@ -61,10 +66,7 @@ impl Events {
         let (site, other) = (self.site(entry, caller.stack), self.site(entry, Stacks::OTHER));
         let is_wanted = event.size >= self.min_size;
         if trap_follows_block(known) {
-            let replaces = match allocation.block {
-                Block::Replacing(register) => event.registers.get(register),
-                _ => None,
-            };
+            let replaces = old_block(allocation, record);
             let request = (site, event.size, event.at_ns);
             traced.blocks.request(
                 event.tid,
@@ -134,12 +136,37 @@ fn trap_follows_block(known: &Known) -> bool {
     known.located.traps.len() > 1
 }
 
-/// Whether `inner` is the call `outer` again, one layer down. A function that jumps to the next
-/// leaves no frame to show it, but then passes the size on unchanged.
-fn continues(outer: &LastAllocation, inner: &LastAllocation, has_outer_frame: bool) -> bool {
+fn old_block(allocation: Allocation, record: &Record) -> Option<u64> {
+    match allocation.block {
+        Block::Replacing(register) => record.event.registers.get(register),
+        _ => None,
+    }
+}
+
+/// A function that jumps to the next leaves no frame to show it. But its code has that jump, it
+/// passes the size on unchanged, and a `realloc` becomes a `malloc` only when it has no old block.
+fn could_have_jumped(
+    outer: &LastAllocation,
+    inner: &LastAllocation,
+    to: &Known,
+    traced: &Traced,
+) -> bool {
+    let has_jump = traced.probes.get(&outer.probe).is_some_and(|from| {
+        from.module.id != to.module.id
+            || from.located.extent.iter().any(|code| code.contains(&to.located.address))
+    });
+    has_jump && outer.size == inner.size && (inner.has_old_block || !outer.has_old_block)
+}
+
+/// Whether `inner` is the call `outer` again, one layer down.
+fn continues(
+    outer: &LastAllocation,
+    inner: &LastAllocation,
+    is_passed_on: impl Fn() -> bool,
+) -> bool {
     outer.stack == inner.stack
         && outer.layer < inner.layer
-        && (has_outer_frame || outer.size == inner.size)
+        && is_passed_on()
         && (!(outer.in_window || inner.in_window)
             || inner.at_ns.saturating_sub(outer.at_ns) < LAYER_CROSSING_NS)
 }

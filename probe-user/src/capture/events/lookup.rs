@@ -54,9 +54,9 @@ impl Events {
         let Some(index) = open.iter().rposition(is_its_call) else { return };
         let (opening, _, site) = open[index];
         open.truncate(index);
-        // About half of each of the two traps falls inside the call.
-        let traps_ns = u64::from(trap_ns / 2);
-        let ns = closing.at_ns.saturating_sub(opening.at_ns + traps_ns);
+        // Part of the two traps falls inside the call; of a very quick call, never all is theirs.
+        let seen_ns = closing.at_ns.saturating_sub(opening.at_ns);
+        let ns = seen_ns - u64::from(trap_ns / 2).min(seen_ns * 9 / 10);
         let sample =
             Sample { at_ns: opening.at_ns, ..record.sample(known, What::Latency { site, ns }) };
         traced.estimator.observe(sample, record.in_window(), Accuracy::Exact, &mut self.rows);

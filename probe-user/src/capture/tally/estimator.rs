@@ -52,7 +52,7 @@ pub struct Estimator {
     refills: Vec<Sample>,
     last_window: Vec<Weighed>,
     window_before: Vec<Sample>,
-    rhythm: Rhythm,
+    pub rhythm: Rhythm,
     seen_sites: FxHashSet<SiteId>,
     ledgers: FxHashMap<RuntimeId, Ledger>,
     /// The fraction of a call that rounding has left over.
@@ -183,6 +183,7 @@ impl Estimator {
         samples.retain(|sample| window.contains(&sample.at_ns));
 
         let busy_share = outside.busy_share();
+        self.rhythm.follow(busy_share);
         let exposures: FxHashMap<u32, Exposure> = (hits.chunk_by(|a, b| a.tid == b.tid))
             .map(|hits| {
                 let calls =

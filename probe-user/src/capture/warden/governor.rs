@@ -8,7 +8,7 @@
 
 use std::collections::BTreeMap;
 
-use super::ProbeKey;
+use super::{Pace, ProbeKey};
 
 const MS: f64 = 1e6;
 /// Of the budget. The rest covers what can't be measured, such as caches that a trap disturbs.
@@ -26,6 +26,9 @@ const MAX_DEBT_NS: f64 = 15.0 * MS;
 /// of nearly this size, so a window closes at the first news of half of it.
 const WINDOW_COST_NS: f64 = 1.0 * MS;
 const LONGEST_WINDOW_NS: u64 = 50_000_000;
+/// Paced windows aim to spend this share of the income, and may run up this debt by chance.
+const PACED_SHARE: f64 = 0.7;
+const PACED_DEBT_NS: f64 = 6.0 * MS;
 /// How quickly `recent_cost_ns` forgets.
 const MEMORY_NS: f64 = 100.0 * MS;
 /// How much costlier than the rest a precious probe must be to go first.
@@ -70,6 +73,7 @@ struct Trial {
 struct Window {
     pid: u32,
     opened_ns: u64,
+    longest_ns: u64,
     cost_ns: f64,
 }
 
@@ -81,6 +85,7 @@ pub struct Governor {
     continuous_credit_ns: f64,
     window_credit_ns: f64,
     window: Option<Window>,
+    paces: BTreeMap<u32, Pace>,
     /// The next window opens at this credit and no sooner than this time. Both are random, so
     /// that windows can't fall into step with the target.
     next_window: (f64, u64),
@@ -99,6 +104,7 @@ impl Governor {
             continuous_credit_ns: FIRST_CREDIT_NS,
             window_credit_ns: WINDOW_COST_NS,
             window: None,
+            paces: BTreeMap::new(),
             next_window: (0.0, now_ns),
             last_sampled_pid: 0,
             now_ns,
@@ -118,6 +124,11 @@ impl Governor {
 
     pub fn set_cores_in_use(&mut self, cores: f64) {
         self.cores_in_use = cores.max(1.0);
+    }
+
+    pub fn set_pace(&mut self, pid: u32, pace: Option<Pace>) {
+        self.paces.remove(&pid);
+        self.paces.extend(pace.map(|pace| (pid, pace)));
     }
 
     pub fn add(&mut self, key: Key, is_precious: bool) {
@@ -221,7 +232,7 @@ impl Governor {
 
         let (credit_ns, earliest_ns) = self.next_window;
         match &self.window {
-            Some(window) if now_ns >= window.opened_ns + LONGEST_WINDOW_NS => self.close_window(),
+            Some(window) if now_ns >= window.opened_ns + window.longest_ns => self.close_window(),
             None if now_ns >= earliest_ns && self.window_credit_ns >= credit_ns => {
                 self.open_window()
             }
@@ -233,7 +244,7 @@ impl Governor {
     pub fn idle_ns(&self) -> u64 {
         let (credit_ns, earliest_ns) = self.next_window;
         match &self.window {
-            Some(window) => (window.opened_ns + LONGEST_WINDOW_NS).saturating_sub(self.now_ns),
+            Some(window) => (window.opened_ns + window.longest_ns).saturating_sub(self.now_ns),
             None if self.has_sampled() => {
                 let saving_ns = (credit_ns - self.window_credit_ns) / self.income();
                 earliest_ns.saturating_sub(self.now_ns).max(saving_ns as u64).max(1_000_000)
@@ -265,7 +276,8 @@ impl Governor {
         let Some((pid, _)) = next else { return };
         let probes = sampled().filter(|key| key.0 == pid).map(|key| key.1).collect();
         self.actions.push(Action::Open { pid, probes });
-        self.window = Some(Window { pid, opened_ns: self.now_ns, cost_ns: 0.0 });
+        let longest_ns = self.paces.get(&pid).map_or(LONGEST_WINDOW_NS, |pace| pace.longest_ns);
+        self.window = Some(Window { pid, opened_ns: self.now_ns, longest_ns, cost_ns: 0.0 });
         self.last_sampled_pid = pid;
     }
 
@@ -278,18 +290,29 @@ impl Governor {
     fn close_window(&mut self) {
         let Some(window) = self.window.take() else { return };
         self.actions.push(Action::Close);
-        self.next_window = (
-            WINDOW_COST_NS * self.random.f64(),
-            self.now_ns + self.random.u64(2_000_000..20_000_000),
-        );
+        self.next_window = match self.paces.get(&window.pid) {
+            Some(pace) => {
+                let mean_ns =
+                    (pace.busy_share + 0.05) * WINDOW_COST_NS / (PACED_SHARE * self.income());
+                (
+                    -PACED_DEBT_NS,
+                    self.now_ns + (mean_ns.max(10.0 * MS) * 2.0 * self.random.f64()) as u64,
+                )
+            }
+            None => (
+                WINDOW_COST_NS * self.random.f64(),
+                self.now_ns + self.random.u64(2_000_000..20_000_000),
+            ),
+        };
         let mut room = 0.6 * (CONTINUOUS_SHARE * self.income() - self.continuous_rate()).max(0.0);
         let length_ns = self.now_ns.saturating_sub(window.opened_ns).max(1);
+        let is_spent = window.cost_ns >= WINDOW_COST_NS / 2.0;
         let is_solvent = self.window_credit_ns > -MAX_DEBT_NS;
         for (&key, probe) in &mut self.probes {
             if key.0 != window.pid || !probe.is_sampled {
                 continue;
             }
-            probe.trial.windows += 1;
+            probe.trial.windows += u32::from(is_spent);
             probe.trial.length_ns += length_ns;
             let rate = probe.trial.cost_ns / probe.trial.length_ns as f64;
             // Beside a hot probe windows are short, so many must agree.

@@ -14,4 +14,4 @@ mod simulation;
 
 pub use client::Warden;
 pub use process::{WardenArgs, run};
-pub use protocol::{Command, Coverage, ProbeKey, ProbeSpec, Report};
+pub use protocol::{Command, Coverage, Pace, ProbeKey, ProbeSpec, Report};

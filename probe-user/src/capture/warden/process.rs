@@ -247,11 +247,13 @@ impl Loop {
                 self.withdraw(|key| key.0 == pid);
                 self.links.specs.retain(|key, _| key.0 != pid);
                 self.links.tasks.remove(&pid);
+                self.governor.set_pace(pid, None);
             }
             Command::Pause | Command::Resume => {
                 self.is_asked_to_pause = matches!(command, Command::Pause);
                 self.set_paused(self.is_asked_to_pause);
             }
+            Command::Pace { pid, pace } => self.governor.set_pace(pid, pace),
             Command::Sync => self.chores.push_back(Chore::Sync),
         }
     }

@@ -25,6 +25,15 @@ pub struct ProbeSpec {
     pub uprobes: Vec<Uprobe>,
 }
 
+/// Windows for a process that works in bursts: short, and opened without regard to what the last
+/// one cost, so that every moment of a burst is as likely to be seen.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pace {
+    pub longest_ns: u64,
+    /// The share of windows that will fall in a burst.
+    pub busy_share: f64,
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Command {
     /// Adds probes to a process. `task` is one of its living threads.
@@ -40,6 +49,10 @@ pub enum Command {
     },
     Forget {
         pid: u32,
+    },
+    Pace {
+        pid: u32,
+        pace: Option<Pace>,
     },
     Pause,
     Resume,

@@ -126,10 +126,10 @@ impl Overview {
         let side = if suspect.is_some() { area.width * 2 / 5 } else { 0 };
         let [list, side] = Layout::horizontal([Constraint::Fill(1), side.into()]).areas(area);
         if digest.lookups.is_empty() {
-            let inside = widgets::titled(buffer, list, "Top allocation sites", "2 for all");
+            let inside = widgets::titled(buffer, list, "Top allocation sites", "press 2 for all");
             sites::draw_table(buffer, inside, scene, &digest.sites, None);
         } else {
-            let inside = widgets::titled(buffer, list, "Top lookups", "6 for all");
+            let inside = widgets::titled(buffer, list, "Top lookups", "press 6 for all");
             lookups::draw_table(buffer, inside, scene, &digest.lookups, None);
         }
         let Some(stack) = suspect else { return };
@@ -152,5 +152,5 @@ impl Overview {
 fn note_line(note: &str, count: usize, width: u16) -> Line<'static> {
     let topic = if count == 1 { "  Note ".into() } else { format!("  Note {count} ") };
     let note = vec![text::styled(topic, theme::STRONG.fg(theme::AMBER)), text::plain(note)];
-    text::spread(note.into(), text::faint(" 8 for all  ").into(), width)
+    text::spread(note.into(), text::faint(" press 8 for all  ").into(), width)
 }
