@@ -201,13 +201,13 @@ fn three_sites_get_their_shares_and_types() {
         }
         let cpu = watched.recording.report_with(&["--metric=cpu", "--group-by=function"]);
         let groups = cpu.other["groups"].as_array().unwrap();
-        let cpu_ns = |start: &str| -> u64 {
-            let named =
-                groups.iter().filter(|group| group["name"].as_str().unwrap().starts_with(start));
-            named.map(|group| group["self"]["cpu_ns"].as_u64().unwrap()).sum()
+        let ns = |figures: &Value| figures["cpu_ns"].as_f64().unwrap();
+        let share_under = |name: &str| {
+            let group = groups.iter().find(|group| group["name"] == name);
+            group.map_or(0.0, |group| ns(&group["total"])) / ns(&cpu.other["totals"])
         };
-        assert!(cpu_ns("ThreeSites.") * 3 > cpu_ns(""), "{groups:#?}");
-        assert!(cpu_ns("(unreadable") * 10 < cpu_ns(""), "{groups:#?}");
+        let shares = ["ThreeSites.main", "(unreadable Java frame)"].map(share_under);
+        assert!(shares[0] > 0.5 && shares[1] < 0.15, "{}: {shares:?}", watched.what);
     }
 }
 

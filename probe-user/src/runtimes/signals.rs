@@ -44,8 +44,8 @@ pub enum Signal {
     Before,
     /// A thread asks another to collect. The latest such stack triggers the next collection.
     Request,
-    /// As `During`, but where it says that the pause counts, and that was said before, the program
-    /// stays stopped for a second one.
+    /// It says that the pause counts, within it or just before it. Where that has been said
+    /// already, the program stays stopped for a second one.
     Next,
 }
 

@@ -42,7 +42,9 @@ impl OpenPauses {
     pub fn mark(&mut self, marked: Marked) -> Option<Collection> {
         let Marked { runtime, thread, at_ns, signal, .. } = marked;
         let key = (runtime, if marked.is_per_thread { thread.tid } else { 0 });
+        let counts = |detail: &Detail| detail.counts > Some(Counts::Nothing);
         let pause = match signal {
+            Signal::Next if counts(&marked.detail) => self.open.entry(key).or_default(),
             Signal::Request => {
                 self.requests.extend(marked.trigger.map(|stack| (runtime, stack)));
                 return None;
@@ -53,11 +55,14 @@ impl OpenPauses {
         if signal == Signal::Before && (pause.depth > 0 || pause.collection.trigger.is_some()) {
             return None;
         }
-        let counts = |detail: &Detail| detail.counts > Some(Counts::Nothing);
         if marked.detail.counts == Some(Counts::Collection) && pause.collection.trigger.is_none() {
             pause.collection.trigger = self.requests.remove(&runtime);
         }
-        if signal == Signal::Next && counts(&marked.detail) && counts(&pause.detail) {
+        if signal == Signal::Next
+            && pause.depth > 0
+            && counts(&marked.detail)
+            && counts(&pause.detail)
+        {
             let (depth, in_window, trigger) =
                 (pause.depth, pause.in_window, pause.collection.trigger);
             let collection =
@@ -174,6 +179,7 @@ mod tests {
         let (stop, end) = ((Signal::Begin(None), Some(Counts::Nothing)), (Signal::End(None), None));
         let next = (Signal::Next, Some(Counts::Collection));
         assert_eq!(pauses(&[stop, next, (Signal::Next, None), next, end]), [(0, 3, 1), (3, 1, 1)]);
+        assert_eq!(pauses(&[next, stop, end]), [(1, 1, 1)]);
     }
 
     #[test]
