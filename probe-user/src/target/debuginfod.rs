@@ -46,6 +46,10 @@ impl Servers {
         let number = |name| env::var(name).ok()?.parse().ok().filter(|&number: &u64| number > 0);
         let timeout_s = number("DEBUGINFOD_TIMEOUT").unwrap_or(DEFAULT_TIMEOUT_S);
         let timeout = Duration::from_secs(timeout_s).min(MAX_DOWNLOAD_TIME);
+        #[expect(deprecated, reason = "the newer provider adds minutes to every build")]
+        let provider = rustls::crypto::ring::default_provider();
+        // It fails only if one is installed already.
+        _ = provider.install_default();
         let config = (ureq::Agent::config_builder())
             .timeout_resolve(Some(timeout))
             .timeout_connect(Some(timeout))
