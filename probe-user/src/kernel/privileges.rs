@@ -45,10 +45,7 @@ pub fn may_run_in_real_time() -> bool {
 
 /// For the calling thread and those that it starts. Says whether it was allowed.
 pub fn run_in_real_time() -> bool {
-    // SAFETY: the parameters are a C struct of integers, which the kernel only reads.
-    unsafe {
-        let parameters = libc::sched_param { sched_priority: 10, ..std::mem::zeroed() };
-        // musl's wrapper refuses this call.
-        libc::syscall(libc::SYS_sched_setscheduler, 0, libc::SCHED_FIFO, &parameters) == 0
-    }
+    let parameters = libc::sched_param { sched_priority: 10 };
+    // SAFETY: the kernel only reads the parameters.
+    unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO, &parameters) == 0 }
 }

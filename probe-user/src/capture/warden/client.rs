@@ -51,10 +51,8 @@ impl Warden {
         let prepare = move || {
             for descriptor in inherited.iter().filter_map(|&(_, descriptor)| descriptor) {
                 // SAFETY: the caller's borrows keep these open until the spawn has returned.
-                fcntl(
-                    unsafe { BorrowedFd::borrow_raw(descriptor) },
-                    FcntlArg::F_SETFD(FdFlag::empty()),
-                )?;
+                let descriptor = unsafe { BorrowedFd::borrow_raw(descriptor) };
+                fcntl(descriptor, FcntlArg::F_SETFD(FdFlag::empty()))?;
             }
             Ok(nix::unistd::setsid().map(drop)?)
         };
