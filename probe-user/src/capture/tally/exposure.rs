@@ -106,9 +106,9 @@ impl Rhythm {
             let bursts = (in_bursts + TRAP_DOUBT * traps).min(CLOSEST_RESOLVED_NS * calls);
             return Exposure { ns: (bursts + waited).max(least(bursts)).max(1.0), is_bound: true };
         }
-        // A busy thread falls behind by all that it loses. One that sleeps may be keeping to a
-        // timetable and lose nothing, or may not, so take the middle.
-        let delayed_share = (0.5 + busy_share).min(1.0);
+        // A thread that is busy, or inside a burst, falls behind by all that it loses. One that sleeps
+        // may be keeping to a timetable and lose nothing, or may not, so take the middle.
+        let delayed_share = if is_paced { 1.0 } else { (0.5 + busy_share).min(1.0) };
         let ns = (length - delayed_share * (runs + traps)).max(length / 10.0);
         Exposure {
             ns: if is_cut_in_a_burst { ns.max(least(in_bursts)) } else { ns },
