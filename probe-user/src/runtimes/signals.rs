@@ -35,9 +35,6 @@ pub enum Signal {
     /// also timed as a phase.
     Begin(Option<&'static str>),
     End(Option<&'static str>),
-    /// A phase that counts only within a pause.
-    PhaseBegin(&'static str),
-    PhaseEnd(&'static str),
     /// It describes the pause that is under way, if one is.
     During,
     /// It describes the next pause. Of several, the first with a trigger counts.
@@ -120,18 +117,9 @@ pub struct Refill {
 }
 
 pub struct Batch {
-    pub weight: Weight,
+    /// What it stands for.
+    pub bytes: u64,
     /// The size of the request that ran into the slow path.
     pub object_bytes: u64,
     pub type_name: Option<Name>,
-}
-
-pub enum Weight {
-    Bytes(u64),
-    /// What a counter of bytes has grown by since the last hit. `counter` tells several apart,
-    /// such as one for each thread.
-    Growth {
-        counter: u64,
-        bytes: u64,
-    },
 }
