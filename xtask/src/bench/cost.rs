@@ -107,6 +107,25 @@ pub fn default_mode(lab: &Lab) -> Result<Table> {
     Ok(table)
 }
 
+/// Two copies share one core, so that both meet the same changes in its speed, and one is traced.
+/// Each has half the core, so half the budget is the same share of its time.
+pub fn side_by_side(lab: &Lab) -> Result<Table> {
+    let mut table = Table::new(&["workload", "slowdown in each round"]);
+    for workload in WORKLOADS.iter().filter(|workload| workload.hot.is_some()) {
+        let brief_seconds = number(&lab.untraced(&workload.line(workload.brief))?["elapsed_s"]);
+        let is_timed = workload.brief == 1;
+        let seconds = if is_timed { LONG_SECONDS } else { LONG_SECONDS / 2.0 };
+        let line = workload.line((workload.brief as f64 * seconds / brief_seconds).ceil() as u64);
+        let rounds = lab.repeat(|| {
+            let [plain, traced] = lab.on_one_core(&line)?.map(|truth| seconds_a_call(&truth));
+            // With a fixed amount of work, the slower copy has the whole core for what is left.
+            Ok(percent((traced / plain - 1.0) * if is_timed { 1.0 } else { 2.0 }))
+        })?;
+        table.add([workload.name.into(), rounds.join(", ")]);
+    }
+    Ok(table)
+}
+
 fn distinct(cells: impl Iterator<Item = String>) -> String {
     Vec::from_iter(cells.collect::<std::collections::BTreeSet<_>>()).join("; ")
 }

@@ -92,6 +92,25 @@ impl Lab {
         self.finish(self.launch(options, line)?)
     }
 
+    /// The accounts of two copies that share a core. The second is traced, at half the default budget.
+    pub fn on_one_core(&self, line: &str) -> Result<[Value; 2]> {
+        let start = || {
+            let mut pinned = Command::new("taskset");
+            pinned.args(["--cpu-list", "0"]).args(words(line)).current_dir(&self.workloads);
+            Background::start(pinned.stdout(Stdio::piped()))
+        };
+        let (mut plain, mut traced) = (start()?, start()?);
+        let pid = traced.0.id().to_string();
+        let mut gcprobe =
+            Background::start(self.capture("record")?.args(["--budget=1%", "--pid", &pid]))?;
+        let account = |copy: &mut Background| {
+            account_in(&read_to_string(copy.0.stdout.take().context("stdout is piped")?)?)
+        };
+        let accounts = [account(&mut plain)?, account(&mut traced)?];
+        ensure!(gcprobe.0.wait()?.success(), "gcprobe failed");
+        Ok(accounts)
+    }
+
     /// On the latest recording, which may be unfinished.
     pub fn report(&self, options: &[&str]) -> Result<Value> {
         let mut report = self.gcprobe();

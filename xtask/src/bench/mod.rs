@@ -28,6 +28,8 @@ enum Section {
     Stalls,
     /// The default mode's slowdown and accuracy on each workload
     Cost,
+    /// The default mode's slowdown, against an untraced copy on the same core
+    Paired,
     /// `--exact` beside bpftrace and heaptrack
     Peers,
     /// Each runtime's slowdown in the default mode, and its figures beside its own
@@ -89,6 +91,7 @@ fn measure(lab: &Lab, named: &[Section]) -> Result<()> {
         let table = match section {
             Section::Stalls => governor::stalls(lab),
             Section::Cost => cost::default_mode(lab),
+            Section::Paired => cost::side_by_side(lab),
             Section::Peers => cost::peers(lab),
             Section::Runtimes => runtimes::default_mode(lab),
             Section::Governor => governor::reactions(lab),

@@ -108,7 +108,10 @@ impl Events {
     /// Keeps totals right when a ring was full. Only the stacks are gone.
     pub fn lost(&mut self, cookie: Cookie, lost: Lost, traced: &mut Traced, points: &Points) {
         let Some((known, trap)) = points.get(cookie.point()) else { return };
-        traced.estimator.lost_sight(known.spec.key, Accuracy::AtLeast);
+        // To a probe that is sampled anyway, a lost event is one sample fewer.
+        let is_sampled = traced.estimator.is_sampled(known.spec.key);
+        let accuracy = if is_sampled { Accuracy::Estimate } else { Accuracy::AtLeast };
+        traced.estimator.lost_sight(known.spec.key, accuracy);
         if trap.marker.is_some() {
             traced.pauses = Default::default();
         }

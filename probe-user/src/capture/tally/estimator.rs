@@ -80,6 +80,10 @@ impl Estimator {
         matches!(self.probes.get(&probe), Some(State::Continuous))
     }
 
+    pub fn is_sampled(&self, probe: ProbeKey) -> bool {
+        matches!(self.probes.get(&probe), Some(State::Sampled { .. }))
+    }
+
     fn is_sampling(&self) -> bool {
         self.probes.values().any(|state| matches!(state, State::Sampled { .. }))
     }
