@@ -19,7 +19,12 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     ebpf::ensure_fresh()?;
     packages::ensure(&[packages::FOR_WORKLOADS, packages::FOR_TESTS].concat())?;
-    let units = shell::cargo().args(["test", "--bins", "--"]).args(&args.filters).run();
+    // The unit tests keep up with no ring, and compile in a third of the time unoptimised.
+    let units = shell::cargo()
+        .env("CARGO_PROFILE_DEV_OPT_LEVEL", "0")
+        .args(["test", "--bins", "--"])
+        .args(&args.filters)
+        .run();
     end_to_end(&args.filters, None).and(units)
 }
 

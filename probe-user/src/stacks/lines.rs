@@ -18,6 +18,10 @@ pub struct Lines {
 impl Lines {
     /// This can take seconds, and may wait for a download.
     pub fn read(module: &Module, notes: &mut Vec<String>) -> Self {
+        // Its frames are never blamed, and its lines would take 30 MB.
+        if is_standard_library(&module.binary.file_name()) {
+            return Self::of_symbols(module);
+        }
         let files = module.debug.line_files(&module.binary, notes);
         let dwarf = files.map(|(file, shared)| Dwarf::read(&file, shared.as_deref()));
         if matches!(dwarf, Some(None)) {

@@ -102,8 +102,9 @@ pub struct Rows {
     /// When the capture began, on the kernel's clock.
     pub origin_ns: u64,
     pub overhead_ns: u64,
-    allocations: FxHashMap<(SiteId, Thread), Allocations>,
-    lookups: FxHashMap<(SiteId, Thread), (Lookups, FxHashMap<KeyId, u64>)>,
+    /// Apart by accuracy, so that a few lower bounds don't make a whole row one.
+    allocations: FxHashMap<(SiteId, Thread, Accuracy), Allocations>,
+    lookups: FxHashMap<(SiteId, Thread, Accuracy), (Lookups, FxHashMap<KeyId, u64>)>,
     collections: Vec<Collection>,
     cpu: FxHashMap<(StackId, Thread, Activity), u64>,
 }
@@ -157,11 +158,10 @@ impl Rows {
         (calls, bytes): (u64, u64),
         accuracy: Accuracy,
     ) -> &mut Allocations {
-        let new = || Allocations { site, thread, ..Allocations::default() };
-        let row = self.allocations.entry((site, thread)).or_insert_with(new);
+        let new = || Allocations { site, thread, accuracy, ..Allocations::default() };
+        let row = self.allocations.entry((site, thread, accuracy)).or_insert_with(new);
         row.calls = row.calls.saturating_add(calls);
         row.bytes = row.bytes.saturating_add(bytes);
-        row.accuracy = row.accuracy.max(accuracy);
         row
     }
 
@@ -171,10 +171,9 @@ impl Rows {
         thread: Thread,
         accuracy: Accuracy,
     ) -> &mut (Lookups, FxHashMap<KeyId, u64>) {
-        let new = || (Lookups { site, thread, ..Lookups::default() }, FxHashMap::default());
-        let entry = self.lookups.entry((site, thread)).or_insert_with(new);
-        entry.0.accuracy = entry.0.accuracy.max(accuracy);
-        entry
+        let new =
+            || (Lookups { site, thread, accuracy, ..Lookups::default() }, FxHashMap::default());
+        self.lookups.entry((site, thread, accuracy)).or_insert_with(new)
     }
 
     pub fn add_cpu(&mut self, stack: StackId, thread: Thread, activity: Activity, time_ns: u64) {
