@@ -20,3 +20,10 @@ fn each_entry_point_is_counted_once_with_its_size() {
     assert_eq!(run.counted_functions().count(), 7);
     run.counted_functions().for_each(|function| run.assert_exact(function));
 }
+
+#[test]
+fn calls_that_share_a_site_stay_apart_and_constructors_are_seen_unharmed() {
+    let run = record(&["--exact"], &[&workload("one_site")]);
+    assert_eq!(run.report.allocated_by("grow").calls as f64, run.truth("sites/grow/calls"));
+    assert_eq!(run.report.allocated_by("prepare").calls as f64, run.truth("sites/prepare/calls"));
+}

@@ -46,6 +46,8 @@ impl Jdk {
         java.send_line("go");
         let truth =
             wait_for("its account", || Some(account_in(&java.stdout())).filter(Value::is_object));
+        // Now, since a concurrent collector goes on after the capture has ended.
+        let logged = fs::read_to_string(&log).unwrap();
         recorder.gcprobe.signal(Signal::SIGINT);
         let recording = recorder.finish();
         let pause = |line: &str| {
@@ -55,8 +57,7 @@ impl Jdk {
                 words.strip_suffix("ms")?.rsplit(' ').next()?.parse().ok()?,
             ))
         };
-        let pauses_ms =
-            fs::read_to_string(&log).unwrap()[before..].lines().filter_map(pause).collect();
+        let pauses_ms = logged[before..].lines().filter_map(pause).collect();
         java.succeed();
         Watched { what: format!("{self:?} {line}"), recording, truth, pauses_ms }
     }

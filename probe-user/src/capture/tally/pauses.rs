@@ -73,6 +73,10 @@ impl OpenPauses {
             self.open.insert(key, next);
             return ended;
         }
+        if signal == Signal::Next && counts(&marked.detail) {
+            // Until now the stop held no collection, and the runtime's own log does not count it.
+            pause.collection.start_ns = at_ns;
+        }
         pause.in_window |= marked.in_window;
         pause.detail.update(marked.detail);
         pause.collection.trigger = pause.collection.trigger.or(marked.trigger);
@@ -178,7 +182,7 @@ mod tests {
     fn one_stop_may_hold_two_collections() {
         let (stop, end) = ((Signal::Begin(None), Some(Counts::Nothing)), (Signal::End(None), None));
         let next = (Signal::Next, Some(Counts::Collection));
-        assert_eq!(pauses(&[stop, next, (Signal::Next, None), next, end]), [(0, 3, 1), (3, 1, 1)]);
+        assert_eq!(pauses(&[stop, next, (Signal::Next, None), next, end]), [(1, 2, 1), (3, 1, 1)]);
         assert_eq!(pauses(&[next, stop, end]), [(1, 1, 1)]);
     }
 
