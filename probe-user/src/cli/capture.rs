@@ -41,7 +41,7 @@ pub struct CaptureArgs {
     #[command(flatten)]
     pub target: TargetArgs,
     /// Launch COMMAND as this user [default: whoever ran sudo]
-    #[arg(long, value_name = "NAME", requires = "command")]
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["path", "pid", "cgroup", "unit"])]
     user: Option<String>,
     /// Stop after this long, such as 30s or 2m
     #[arg(short, long, value_name = "TIME", value_parser = duration, help_heading = "Capture")]

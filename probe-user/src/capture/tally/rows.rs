@@ -97,14 +97,16 @@ impl Sample {
     }
 }
 
+/// Apart by accuracy, so that a few lower bounds don't make a whole row one.
+type RowKey = (SiteId, Thread, Accuracy);
+
 #[derive(Default)]
 pub struct Rows {
     /// When the capture began, on the kernel's clock.
     pub origin_ns: u64,
     pub overhead_ns: u64,
-    /// Apart by accuracy, so that a few lower bounds don't make a whole row one.
-    allocations: FxHashMap<(SiteId, Thread, Accuracy), Allocations>,
-    lookups: FxHashMap<(SiteId, Thread, Accuracy), (Lookups, FxHashMap<KeyId, u64>)>,
+    allocations: FxHashMap<RowKey, Allocations>,
+    lookups: FxHashMap<RowKey, (Lookups, FxHashMap<KeyId, u64>)>,
     collections: Vec<Collection>,
     cpu: FxHashMap<(StackId, Thread, Activity), u64>,
 }
