@@ -14,7 +14,7 @@ const STORM_SECONDS: &str = "600";
 
 pub fn run() -> Result<()> {
     let service = workloads::build()?.join("poll_storm");
-    let gcprobe = shell::build_gcprobe("")?;
+    let gcprobe = shell::build_gcprobe()?;
     eprintln!("Starting a service that misbehaves after {CALM_SECONDS} s. Tracing it needs root.");
     // Any password is asked for now, so that the calm is not over before the TUI opens.
     shell::as_root("true")?.run()?;

@@ -34,9 +34,14 @@ pub fn cargo() -> Command {
     cargo
 }
 
-/// Builds gcprobe for release, and gives its path.
-pub fn build_gcprobe(features: &str) -> Result<PathBuf> {
-    cargo().args(["build", "--release", "--package=gcprobe", "--features", features]).run()?;
+/// Builds gcprobe in the development profile, which is optimised enough, and gives its path.
+pub fn build_gcprobe() -> Result<PathBuf> {
+    cargo().args(["build", "--package=gcprobe"]).run()?;
+    Ok(target_dir()?.join("debug/gcprobe"))
+}
+
+pub fn build_for_benchmarks() -> Result<PathBuf> {
+    cargo().args(["build", "--release", "--package=gcprobe", "--features=bench"]).run()?;
     Ok(target_dir()?.join("release/gcprobe"))
 }
 

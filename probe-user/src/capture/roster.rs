@@ -1,6 +1,6 @@
 //! Follows the target's processes as they come, change and go, and has their probes armed.
 
-use std::{collections::BTreeMap, io, sync::Arc};
+use std::{collections::BTreeMap, io, os::unix::fs::MetadataExt, sync::Arc};
 
 use anyhow::{Context, Result};
 use gcprobe_ebpf::PAGE_BYTES;
@@ -211,6 +211,18 @@ impl Roster {
             }
             found.missing.iter().for_each(|missing| self.notes.say(missing));
         }
+        // A file that was only renamed or given new rights is a new module, and is probed already.
+        let inode = |module: &Module| {
+            module.binary.file.metadata().map(|file| (file.dev(), file.ino())).ok()
+        };
+        if !module.probes.is_empty()
+            && traced
+                .probes
+                .values()
+                .any(|known| known.module.id != module.id && inode(&known.module) == inode(module))
+        {
+            return;
+        }
         let installed = self.points.install(module, &mut self.maps).unwrap_or_else(|error| {
             self.notes.say(format!("{} is not probed: {error}", module.binary.path.display()));
             Vec::new()
@@ -253,7 +265,10 @@ impl Roster {
             }
             Change::Exec { pid } => match (self.traced.get_mut(&pid), &self.selector) {
                 // It is taken on again if the new program is the selected one too.
-                (Some(_), Selector::File(_)) => self.release(pid, at_ns, rows),
+                (Some(traced), Selector::File(_)) => {
+                    traced.blocks.clear();
+                    self.release(pid, at_ns, rows);
+                }
                 (Some(traced), _) => traced.exec(),
                 (None, Selector::Cgroup(_)) => self.enlist_all()?,
                 (None, _) => {}

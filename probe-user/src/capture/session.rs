@@ -112,12 +112,13 @@ impl Session {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let outcome = runtime.block_on(self.follow(requests, &output));
         let launched = self.launched.take();
+        let running: Vec<u32> = self.roster.traced.keys().copied().collect();
         drop((runtime, self));
         if let Err(error) = outcome {
             _ = output.send(Err(error));
         }
         drop(output);
-        launched.map_or(Ok(ExitCode::SUCCESS), Launched::finish)
+        launched.map_or(Ok(ExitCode::SUCCESS), |launched| launched.finish(&running))
     }
 
     async fn follow(
@@ -216,9 +217,9 @@ impl Session {
                 roster.notes.say("Too many blocks are live to follow them all; live bytes are too low. Use --min-size.");
             }
         }
-        roster.ended.clear();
         self.events.rows.cut(&mut tick);
         self.warn(&tick);
+        self.roster.ended.clear();
         tick.notes = self.roster.notes.take();
         tick.new_names = std::mem::take(&mut self.roster.points.new_names);
         tick.new_names.keys = std::mem::take(&mut self.events.keys.new);
@@ -263,6 +264,16 @@ impl Session {
             let (option, share) =
                 (if follows_frees { "--leaks" } else { "--exact" }, show::percent(COSTLY_SHARE));
             notes.say(format!("{option} is costly here: probes take over {share} of the target's time. Leave it out on a live service."));
+        }
+        for traced in self
+            .roster
+            .traced
+            .values()
+            .chain(&self.roster.ended)
+            .filter(|traced| traced.is_missing_its_allocator())
+        {
+            let program = traced.subject.process.command.split(' ').next().unwrap_or_default();
+            notes.say(format!("No allocator or collector that gcprobe knows is in {program}, so its allocations are not seen."));
         }
         if follows_frees && tick.lost_events > 0 {
             notes.say(

@@ -187,6 +187,12 @@ impl Traced {
         self.blocks.clear();
     }
 
+    /// A process without any probe may only be between programs.
+    pub fn is_missing_its_allocator(&self) -> bool {
+        let is_lookup = |known: &Arc<Known>| matches!(known.located.probe.role, Role::Lookup(_));
+        !self.probes.is_empty() && self.probes.values().all(is_lookup)
+    }
+
     /// Whether every call that a runtime's entry points take is being seen.
     pub fn sees_all_entries(&self, runtime: RuntimeId) -> bool {
         let mut probes = self.probes.iter().filter(|(_, known)| known.runtime == runtime);

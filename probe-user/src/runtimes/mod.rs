@@ -23,7 +23,7 @@ pub use survey::{Candidate, survey};
 pub use tap::{Tap, Value};
 pub use wrappers::{is_standard_library, is_wrapper};
 
-pub const NOTHING_TO_PROBE: &str = "nothing to probe: no allocator, collector or loader was \
-    recognised in it; a stripped static binary needs its debug symbols";
+pub const NOTHING_TO_PROBE: &str = "nothing to probe: it has no allocator, collector or loader \
+    that gcprobe knows (Boehm GC, glibc, HotSpot); a stripped static binary needs its debug symbols";
 
 static RUNTIMES: &[&Runtime] = &[&boehm::BOEHM, &glibc::GLIBC, &hotspot::HOTSPOT, &loader::LOADER];

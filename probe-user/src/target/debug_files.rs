@@ -109,7 +109,7 @@ impl DebugFiles {
         names: Vec<PathBuf>,
         process: Option<&Process>,
     ) -> impl Iterator<Item = (PathBuf, File)> {
-        let contained = process.filter(|process| !process.shares_our_root());
+        let contained = process.filter(|process| !process.sees_our_files());
         let inside = (paths.clone().into_iter())
             .filter_map(move |path| Some((path.clone(), contained?.open_in_root(&path).ok()?)));
         let given = self.folders.iter().flat_map(|f| names.iter().map(|name| f.join(name)));

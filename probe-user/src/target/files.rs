@@ -17,14 +17,16 @@ use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, OpenHow, ResolveFlag, openat2};
 pub struct FileId {
     pub device: u64,
     pub inode: u64,
-    modified_ns: i128,
+    /// Not the time of modification, which `cp -p` keeps: offsets from the old contents would put
+    /// breakpoints inside the new one's instructions.
+    changed: (i64, i64),
+    bytes: u64,
 }
 
 impl FileId {
     pub fn of(metadata: &std::fs::Metadata) -> Self {
-        let modified_ns =
-            i128::from(metadata.mtime()) * 1_000_000_000 + i128::from(metadata.mtime_nsec());
-        Self { device: metadata.dev(), inode: metadata.ino(), modified_ns }
+        let changed = (metadata.ctime(), metadata.ctime_nsec());
+        Self { device: metadata.dev(), inode: metadata.ino(), changed, bytes: metadata.len() }
     }
 }
 
@@ -59,4 +61,20 @@ fn reopen_regular(handle: &File) -> io::Result<File> {
 pub fn give_name(file: &File, path: &Path) -> io::Result<()> {
     let own = format!("/proc/self/fd/{}", file.as_raw_fd());
     Ok(nix::unistd::linkat(AT_FDCWD, own.as_str(), AT_FDCWD, path, AtFlags::AT_SYMLINK_FOLLOW)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_rewritten_with_its_old_time_is_another_version() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let version = |contents: &str| {
+            std::fs::write(&file, contents).unwrap();
+            file.as_file().set_modified(std::time::UNIX_EPOCH).unwrap();
+            FileId::of(&file.as_file().metadata().unwrap())
+        };
+        assert_ne!(version("old"), version("newer"));
+    }
 }

@@ -186,7 +186,11 @@ impl Launched {
 
     /// Its exit status as a shell gives it. One that still runs is ended with its descendants,
     /// and that is a success.
-    pub fn finish(mut self) -> Result<ExitCode> {
+    pub fn finish(mut self, running: &[u32]) -> Result<ExitCode> {
+        if self.child.try_wait()?.is_some() {
+            // What it left behind has another parent by now, so only the caller knows them.
+            running.iter().for_each(|&pid| _ = kill(Pid::from_raw(pid as i32), Signal::SIGTERM));
+        }
         let mut was_ended = false;
         for (grace, signal) in GRACE.into_iter().zip([Signal::SIGTERM, Signal::SIGKILL]) {
             let deadline = Instant::now() + grace;

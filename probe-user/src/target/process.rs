@@ -179,9 +179,12 @@ impl Process {
         files::open_regular_in(&self.root, path)
     }
 
-    pub fn shares_our_root(&self) -> bool {
+    /// Whether it has our root and our mounts.
+    pub fn sees_our_files(&self) -> bool {
         let id = |metadata: fs::Metadata| (metadata.dev(), metadata.ino());
         self.root.metadata().map(id).ok() == fs::metadata("/").map(id).ok()
+            && fs::read_link(self.proc_path("ns/mnt")).ok()
+                == fs::read_link("/proc/self/ns/mnt").ok()
     }
 
     /// Fills `buffer` from the process's memory, and says whether all of it could be read.

@@ -166,9 +166,17 @@ impl Selector {
                     .and_then(|process| process.open_mapped(mapping).ok()?.metadata().ok());
                 mapped.is_some_and(|mapped| FileId::of(&mapped) == FileId::of(&wanted))
             });
+        // In another mount namespace the same path may lead to another program.
+        let finds_our_file = |process: Process| {
+            let theirs = process.open_in_root(&mapping.path).and_then(|file| file.metadata());
+            match (theirs, fs::metadata(path)) {
+                (Ok(theirs), Ok(ours)) => FileId::of(&theirs) == FileId::of(&ours),
+                _ => process.sees_our_files(),
+            }
+        };
         is_same_file
             || (fs::canonicalize(path).as_ref().unwrap_or(path) == &mapping.path
-                && process().is_some_and(|process| process.shares_our_root()))
+                && process().is_some_and(finds_our_file))
     }
 }
 

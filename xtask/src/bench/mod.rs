@@ -72,7 +72,7 @@ pub fn run(args: &Args) -> Result<()> {
     let mut again = shell::as_root(env::current_exe()?)?;
     again.args(env::args_os().skip(1)).arg("--workloads").arg(workloads::build()?);
     if args.gcprobe.is_none() {
-        again.arg("--gcprobe").arg(shell::build_gcprobe("bench")?);
+        again.arg("--gcprobe").arg(shell::build_for_benchmarks()?);
     }
     again.run()
 }

@@ -29,7 +29,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 pub fn run() -> Result<()> {
     packages::ensure(&["tmux"])?;
     let service = workloads::build()?.join("poll_storm");
-    shell::cargo().args(["build", "--package=gcprobe"]).run()?;
+    shell::build_gcprobe()?;
     let folder = shell::target_dir()?;
     let tmux = |arguments: &[&str]| {
         let mut tmux = shell::as_root("tmux")?;

@@ -27,6 +27,11 @@ impl Events {
         traced: &mut Traced,
     ) {
         let (event, in_window) = (record.event, record.in_window());
+        // A product that overflows arrives as 0. The call fails, and frees nothing.
+        let is_given = |register| event.registers.get(register).is_some_and(|value| value != 0);
+        if event.size == 0 && is_given(allocation.size) && is_given(allocation.count) {
+            return;
+        }
         let seen = self.own_calls.entry(known.spec.key).or_default();
         seen.0 += 1;
         let this = LastAllocation {
