@@ -99,10 +99,16 @@ impl Watched {
     }
 
     fn assert_pauses(&self) {
+        self.assert_pauses_with_extra(0.0);
+    }
+
+    /// `extra_ms` is how much longer than in the log each pause is known to be.
+    fn assert_pauses_with_extra(&self, extra_ms: f64) {
         self.assert_kinds();
         let (gc, logged_ms) = (&self.report().gc, self.pauses_ms.iter().map(|(_, ms)| ms).sum());
         assert_eq!((gc.collections, gc.accuracy), (gc.kinds.values().sum(), Accuracy::Exact));
-        assert_near(&self.what, gc.pause_ns.total as f64 / 1e6, logged_ms, 0.1);
+        let seen_ms = gc.pause_ns.total as f64 / 1e6 - extra_ms * gc.collections as f64;
+        assert_near(&self.what, seen_ms, logged_ms, 0.1);
     }
 
     /// The first finding, which must be of that method.
@@ -161,7 +167,9 @@ fn humongous_buffers_are_named_as_the_cause() {
 fn pauses_of_the_serial_and_parallel_collectors_match_the_log() {
     for (jdk, collector) in [(Jdk::Debian17, "Serial"), (Jdk::Conda21, "Parallel")] {
         let watched = jdk.watch(&format!("-XX:+Use{collector}GC -Xmx128m PollServer"), 1.0);
-        watched.assert_pauses();
+        // These pauses are under half a millisecond, so what the log's clock leaves out shows:
+        // our traps, and the end of the operation.
+        watched.assert_pauses_with_extra(0.03);
         let gc = &watched.report().gc;
         assert!(gc.causes["Allocation Failure"] >= gc.kinds["young"], "{gc:?}");
         let triggered = watched.report().site("PollServer.newBuffer").collections_triggered;
