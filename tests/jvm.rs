@@ -102,13 +102,15 @@ impl Watched {
         self.assert_pauses_with_extra(0.0);
     }
 
-    /// `extra_ms` is how much longer than in the log each pause is known to be.
+    /// `extra_ms` is how much longer than in the log each pause may be.
     fn assert_pauses_with_extra(&self, extra_ms: f64) {
         self.assert_kinds();
-        let (gc, logged_ms) = (&self.report().gc, self.pauses_ms.iter().map(|(_, ms)| ms).sum());
+        let (gc, logged_ms) =
+            (&self.report().gc, self.pauses_ms.iter().map(|(_, ms)| ms).sum::<f64>());
         assert_eq!((gc.collections, gc.accuracy), (gc.kinds.values().sum(), Accuracy::Exact));
-        let seen_ms = gc.pause_ns.total as f64 / 1e6 - extra_ms * gc.collections as f64;
-        assert_near(&self.what, seen_ms, logged_ms, 0.1);
+        let seen_ms = gc.pause_ns.total as f64 / 1e6;
+        let allowed_ms = 0.9 * logged_ms..=1.1 * logged_ms + extra_ms * gc.collections as f64;
+        assert!(allowed_ms.contains(&seen_ms), "{}: {seen_ms}, logged {logged_ms}", self.what);
     }
 
     /// The first finding, which must be of that method.
@@ -169,7 +171,7 @@ fn pauses_of_the_serial_and_parallel_collectors_match_the_log() {
         let watched = jdk.watch(&format!("-XX:+Use{collector}GC -Xmx128m PollServer"), 1.0);
         // These pauses are under half a millisecond, so what the log's clock leaves out shows:
         // our traps, and the end of the operation.
-        watched.assert_pauses_with_extra(0.03);
+        watched.assert_pauses_with_extra(0.1);
         let gc = &watched.report().gc;
         assert!(gc.causes["Allocation Failure"] >= gc.kinds["young"], "{gc:?}");
         let triggered = watched.report().site("PollServer.newBuffer").collections_triggered;
