@@ -41,6 +41,7 @@ impl Jdk {
         let log = NamedTempFile::new().unwrap();
         let logging = format!("-Xlog:gc,gc+phases:file={}::filecount=0", log.path().display());
         let mut java = self.start(&format!("{logging} {line} serve {seconds}"));
+        let unwatched = fs::read_to_string(&log).unwrap().len();
         let recorder = Recorder::start(["--pid", &java.pid().to_string()]);
         let before = fs::read_to_string(&log).unwrap().len();
         java.send_line("go");
@@ -58,8 +59,10 @@ impl Jdk {
             ))
         };
         let pauses_ms = logged[before..].lines().filter_map(pause).collect();
+        let at_most =
+            fs::read_to_string(&log).unwrap()[unwatched..].lines().filter_map(pause).count();
         java.succeed();
-        Watched { what: format!("{self:?} {line}"), recording, truth, pauses_ms }
+        Watched { at_most, what: format!("{self:?} {line}"), recording, truth, pauses_ms }
     }
 }
 
@@ -69,6 +72,8 @@ struct Watched {
     truth: Value,
     /// The log's pauses, with what it says of each.
     pauses_ms: Vec<(String, f64)>,
+    /// With those logged while gcprobe started and stopped, which it may or may not have seen.
+    at_most: usize,
 }
 
 impl Watched {
@@ -87,14 +92,18 @@ impl Watched {
         let (gc, what) = (&self.report().gc, &self.what);
         assert!(self.pauses_ms.len() >= 3, "{what}: too few pauses to tell");
         let seen: u64 = gc.kinds.values().sum();
+        let at_the_edges = (self.at_most - self.pauses_ms.len()) as u64;
         assert!(
-            seen.abs_diff(self.pauses_ms.len() as u64) <= 2,
+            seen.abs_diff(self.pauses_ms.len() as u64) <= 2 + at_the_edges,
             "{what}: {} {gc:?}",
             self.pauses_ms.len()
         );
         for (kind, &count) in &gc.kinds {
             let logged = self.pauses_ms.iter().filter(|(words, _)| words.starts_with(kind)).count();
-            assert!(count.abs_diff(logged as u64) <= 1, "{what}: {logged} {kind}, {gc:?}");
+            assert!(
+                count.abs_diff(logged as u64) <= 1 + at_the_edges,
+                "{what}: {logged} {kind}, {gc:?}"
+            );
         }
     }
 
