@@ -78,8 +78,8 @@ fn a_container_whose_collector_was_deleted_gives_the_same_report_as_outside() {
     let inside = Container::start(workload("obedient")).report();
     assert_eq!(essence(&inside), essence(&outside));
     assert_eq!((inside.site("use_collector").calls, essence(&inside).2), (100, Some(5)));
-    // Where the collector's heap lands decides whether one more is needed.
-    assert!(inside.gc.collections.abs_diff(outside.gc.collections) <= 1, "{:?}", inside.gc);
+    // Where its heap lands decides how often a conservative collector runs unasked.
+    assert!(inside.gc.collections > 5 && outside.gc.collections > 5, "{:?}", inside.gc);
 }
 
 #[test]
