@@ -346,10 +346,14 @@ impl Roster {
                     traced.collections.abandon();
                     traced.pauses = Default::default();
                 }
+                if let Some(known) = self.points.probe(probe) {
+                    traced.refill_counters.retain(|&(runtime, _), _| runtime != known.runtime);
+                }
             }
             Report::Window { pid, opened_ns } => {
                 let Some(traced) = self.traced.get_mut(&pid) else { return };
                 traced.pauses.close_window();
+                traced.refill_counters.retain(|_, &mut (_, in_window)| !in_window);
                 let was_paced = traced.estimator.rhythm.pace.is_some();
                 traced.estimator.close_window(opened_ns, at_ns, &traced.subject, rows);
                 let rhythm = &traced.estimator.rhythm;

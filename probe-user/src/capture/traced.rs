@@ -32,6 +32,8 @@ pub struct Traced {
     pub estimator: Estimator,
     pub collections: Collections,
     pub pauses: OpenPauses,
+    /// The last reading of each `Weight::Growth`, and whether it was in a window.
+    pub refill_counters: FxHashMap<(RuntimeId, u64), (u64, bool)>,
     pub blocks: Blocks,
     pub keys: KeyCache,
     pub threads: FxHashMap<u32, ThreadState>,
@@ -159,6 +161,7 @@ impl Traced {
             estimator: Estimator::default(),
             collections: Collections::default(),
             pauses: OpenPauses::default(),
+            refill_counters: FxHashMap::default(),
             blocks: Blocks::default(),
             keys: KeyCache::default(),
             threads: FxHashMap::default(),
@@ -182,7 +185,7 @@ impl Traced {
         self.subject.process.refresh();
         (self.subject.runtimes, self.subject.variables) = Default::default();
         (self.space, self.keys, self.threads) = Default::default();
-        (self.subject.inspectors, self.pauses) = Default::default();
+        (self.subject.inspectors, self.pauses, self.refill_counters) = Default::default();
         self.collections.abandon();
         self.blocks.clear();
     }

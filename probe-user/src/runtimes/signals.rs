@@ -35,6 +35,9 @@ pub enum Signal {
     /// also timed as a phase.
     Begin(Option<&'static str>),
     End(Option<&'static str>),
+    /// A phase that counts only within a pause.
+    PhaseBegin(&'static str),
+    PhaseEnd(&'static str),
     /// It describes the pause that is under way, if one is.
     During,
     /// It describes the next pause. Of several, the first with a trigger counts.
@@ -117,9 +120,18 @@ pub struct Refill {
 }
 
 pub struct Batch {
-    /// What it stands for.
-    pub bytes: u64,
+    pub weight: Weight,
     /// The size of the request that ran into the slow path.
     pub object_bytes: u64,
     pub type_name: Option<Name>,
+}
+
+pub enum Weight {
+    Bytes(u64),
+    /// What a counter of bytes has grown by since the last hit. `counter` tells several apart,
+    /// such as one for each thread.
+    Growth {
+        counter: u64,
+        bytes: u64,
+    },
 }

@@ -30,6 +30,8 @@ pub enum Value {
     Register(Register),
     /// Start with the register; then for each offset, at most three, add it and load.
     Behind(Register, &'static [i32]),
+    /// The same from the address of a symbol, so that `&[0]` gives the variable itself.
+    Variable(&'static str, &'static [i32]),
 }
 
 impl Tap {
@@ -43,11 +45,15 @@ impl Tap {
         Self::NOWHERE.or_entry(function)
     }
 
+    /// Each `ret`, where only `Register::RESULT` and variables mean anything.
+    pub const fn exits(function: &'static str) -> Self {
+        Self::NOWHERE.or_exits(function)
+    }
+
     pub const fn or_entry(self, function: &'static str) -> Self {
         Self { function: Some((function, Edge::Entry)), ..self }
     }
 
-    /// Each `ret`, where only `Register::RESULT` means anything.
     pub const fn or_exits(self, function: &'static str) -> Self {
         Self { function: Some((function, Edge::Exit)), ..self }
     }
@@ -150,6 +156,7 @@ impl Locator<'_> {
             .filter_map(|value| match *value {
                 Value::Argument(index) => Register::ARGUMENTS.get(index).copied(),
                 Value::Register(register) | Value::Behind(register, _) => Some(register),
+                Value::Variable(..) => None,
             })
             .collect();
         let mut traps = Vec::new();
@@ -207,6 +214,7 @@ impl Locator<'_> {
                 }
                 (Value::Register(register), _) => Source::Register(register),
                 (Value::Behind(base, steps), _) => peek(base, 0, steps)?,
+                (Value::Variable(name, steps), _) => peek(Register::RIP, distance(name)?, steps)?,
             };
             operands.push(Operand { source, bytes });
         }

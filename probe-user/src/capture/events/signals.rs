@@ -8,9 +8,12 @@ use crate::{
         traced::Traced,
     },
     profile::Accuracy,
-    runtimes::{Pauses, Refill, Seen, Trap},
+    runtimes::{Pauses, Refill, Seen, Trap, Weight},
     stacks::Stacks,
 };
+
+/// Of one process; there may be one for each thread that ever ran.
+const MAX_COUNTERS: usize = 1 << 16;
 
 impl Events {
     pub(super) fn marker(
@@ -59,7 +62,18 @@ impl Events {
         let Some(mut batch) = (refill.weigh)(&seen) else { return };
         let is_inspected =
             traced.subject.inspect(known.runtime, |it| it.weigh(&seen, &mut batch)).is_some();
-        let (bytes, size, tid) = (batch.bytes, batch.object_bytes.max(1), record.event.tid);
+        let bytes = match batch.weight {
+            Weight::Bytes(bytes) => bytes,
+            Weight::Growth { counter, bytes } => {
+                if traced.refill_counters.len() >= MAX_COUNTERS {
+                    traced.refill_counters.clear();
+                }
+                let last = (bytes, record.in_window());
+                let before = traced.refill_counters.insert((known.runtime, counter), last);
+                before.map_or(0, |(before, _)| bytes.saturating_sub(before))
+            }
+        };
+        let (size, tid) = (batch.object_bytes.max(1), record.event.tid);
         if bytes == 0 || size < self.min_size || traced.pauses.is_collecting(tid) {
             return;
         }

@@ -81,8 +81,8 @@ impl OpenPauses {
         pause.detail.update(marked.detail);
         pause.collection.trigger = pause.collection.trigger.or(marked.trigger);
         match signal {
-            Signal::Begin(Some(name)) => pause.begin_phase(name, at_ns),
-            Signal::End(Some(name)) => pause.end_phase(name, at_ns),
+            Signal::Begin(Some(name)) | Signal::PhaseBegin(name) => pause.begin_phase(name, at_ns),
+            Signal::End(Some(name)) | Signal::PhaseEnd(name) => pause.end_phase(name, at_ns),
             _ => {}
         }
         match signal {

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     elf::Binary,
-    runtimes::{Batch, Refill, Seen, Tap, Value},
+    runtimes::{Batch, Refill, Seen, Tap, Value, Weight},
 };
 
 /// `send_allocation_in_new_tlab` and `send_allocation_outside_tlab`, which must be armed together.
@@ -25,7 +25,7 @@ pub static REFILL: Refill = Refill {
         Value::Argument(4),
         Value::Register(Register::RIP),
     ]),
-    weigh: |_| Some(Batch { bytes: 0, object_bytes: 0, type_name: None }),
+    weigh: |_| Some(Batch { weight: Weight::Bytes(0), object_bytes: 0, type_name: None }),
 };
 
 /// The bytes of each thread's buffer that no object has been given yet.
@@ -49,7 +49,8 @@ impl Buffers {
         } else {
             return None;
         };
-        (batch.bytes, batch.object_bytes) = (bytes.saturating_add(object_bytes), object_bytes);
+        (batch.weight, batch.object_bytes) =
+            (Weight::Bytes(bytes.saturating_add(object_bytes)), object_bytes);
         Some(class)
     }
 
