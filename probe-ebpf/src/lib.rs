@@ -4,6 +4,9 @@
 //! decided in user space, so the programs know no runtime.
 #![no_std]
 
+mod walker;
+
+pub use walker::*;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 pub const MAX_POINTS: u32 = 8192;
@@ -153,7 +156,7 @@ impl Point {
 }
 
 /// The head of a ring record. Unless it stands alone, [`TEXT_BYTES`] of room for text follow, then
-/// `stack_bytes` from the stack pointer up.
+/// `stack_bytes` from the stack pointer up. A record with `source_frames` ends in [`SourceFrames`].
 #[repr(C)]
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 pub struct Event {
@@ -166,16 +169,18 @@ pub struct Event {
     pub run_ns: u32,
     pub stack_bytes: u32,
     pub text_bytes: u16,
-    pub flags: u16,
+    pub flags: u8,
+    /// With any, the stack was copied only as far as the interpreter's innermost loop.
+    pub source_frames: u8,
     pub peeks: [u64; PEEKS],
     pub registers: Registers,
 }
 
 impl Event {
     /// Too small to report, and sent only because a window must know all the time that it cost.
-    pub const FILTERED: u16 = 1;
+    pub const FILTERED: u8 = 1;
     /// The stack's end was not known, so as much as possible was copied.
-    pub const BLIND_COPY: u16 = 2;
+    pub const BLIND_COPY: u8 = 2;
 }
 
 /// Probe time on one CPU, laid on the hit that took it over the mark. A probe's share of the

@@ -61,6 +61,13 @@ pub fn workload(name: &str) -> String {
     format!("{folder}/{name}")
 }
 
+/// The number of the first line of a workload's source that has the text.
+#[track_caller]
+pub fn line_with(source: &str, text: &str) -> u32 {
+    let source = std::fs::read_to_string(format!("{WORKLOAD_SOURCES}/{source}")).unwrap();
+    source.lines().position(|line| line.contains(text)).unwrap() as u32 + 1
+}
+
 /// Polls until `check` gives something, and fails the test if it never does.
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {

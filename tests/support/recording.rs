@@ -5,7 +5,7 @@ use std::{ffi::OsStr, path::PathBuf, process::Command};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Accuracy, Report, Running, gcprobe, take_turn, wait_until};
+use super::{Accuracy, Report, Running, gcprobe, stdout_of, take_turn, wait_until};
 
 /// A `gcprobe record` that is under way.
 pub struct Recorder {
@@ -88,6 +88,13 @@ impl Recording {
     pub fn truth(&self, path: &str) -> f64 {
         let figure = self.truth.pointer(&format!("/{path}")).and_then(Value::as_f64);
         figure.unwrap_or_else(|| panic!("the workload's account has no {path}: {}", self.truth))
+    }
+
+    /// Checks that the same command gives the same checksum when it is not traced.
+    #[track_caller]
+    pub fn assert_untouched(&self, command: &[&str]) {
+        let untraced = account_in(&stdout_of(Command::new(command[0]).args(&command[1..])));
+        assert_eq!(self.truth("checksum"), untraced["checksum"].as_f64().unwrap());
     }
 
     /// The functions whose calls the workload counted.

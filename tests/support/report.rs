@@ -34,7 +34,9 @@ pub struct Collector {
     pub collections: u64,
     pub accuracy: Accuracy,
     pub pause_ns: Pauses,
+    pub explicit: u64,
     pub kinds: BTreeMap<String, u64>,
+    pub phases_ns: BTreeMap<String, u64>,
     pub causes: BTreeMap<String, u64>,
 }
 
@@ -46,6 +48,7 @@ pub struct Pauses {
 #[derive(Debug, Deserialize)]
 pub struct Site {
     pub function: String,
+    pub runtime: String,
     #[serde(rename = "type")]
     pub type_name: Option<String>,
     pub calls: u64,

@@ -8,7 +8,9 @@ FLAGS := -O2 -g -fomit-frame-pointer -pthread
 SHARED := $(wildcard *.h) Makefile
 VARIANTS := poll_storm_cured poll_storm_static poll_storm_stripped churn_gc fragile libnatives.so
 VARIANTS += churn_fixed churn_static libdl_user libdl_forwarded
+SCRIPTS := orders.js orders.py shop.rb
 
+all: $(addprefix $(OUT)/,$(SCRIPTS))
 all: $(addprefix $(OUT)/,$(basename $(wildcard *.c)) $(VARIANTS))
 
 $(OUT)/%: %.c $(SHARED) | $(OUT)/plugins
@@ -62,6 +64,9 @@ $(OUT)/libdl_forwarded: libdl/forwarded.c $(SHARED) | $(OUT)/plugins
 	gcc -O2 -s -shared -fPIC $< -DLIBC -o $(OUT)/libc_before.so
 	gcc -O2 -s -shared -fPIC $< -DLIBDL -o $(OUT)/libdl_before.so -L$(OUT) -lc_before -Wl,-rpath,'$$ORIGIN'
 	gcc $(FLAGS) $< -o $@ -L$(OUT) -ldl_before -Wl,-rpath,'$$ORIGIN'
+
+$(addprefix $(OUT)/,$(SCRIPTS)): $(OUT)/%: % | $(OUT)/plugins
+	cp $< $@
 
 $(OUT)/plugins:
 	mkdir -p $@

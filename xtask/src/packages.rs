@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 
 use crate::shell::{self, Run};
 
-pub const FOR_WORKLOADS: &[&str] = &["gcc", "g++", "make", "binutils", "libc6-dev", "libgc-dev"];
+pub const FOR_WORKLOADS: &[&str] =
+    &["gcc", "g++", "make", "binutils", "libc6-dev", "libgc-dev", "nodejs", "python3.11", "ruby"];
 pub const FOR_TESTS: &[&str] = &[
     "chromium",
     "golang-go",

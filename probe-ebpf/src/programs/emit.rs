@@ -2,16 +2,19 @@
 
 use aya_ebpf::{
     bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
-    helpers::{bpf_ktime_get_ns, bpf_probe_read_user, generated},
+    helpers::{bpf_ktime_get_ns, generated},
     macros::map,
     maps::{LruHashMap, PerCpuArray, PerCpuHashMap, RingBuf},
 };
 use gcprobe_ebpf::{
     Cookie, Event, Lost, MAX_STACK_BYTES, PAGE_BYTES, PEEKS, Peek, Point, Register, Registers,
-    TEXT_BYTES, stack_key,
+    SourceFrames, TEXT_BYTES, stack_key,
 };
 
-use crate::cost;
+use crate::{
+    cost,
+    walk::{Interpreted, load},
+};
 
 // The loader sets the sizes of both rings.
 #[map]
@@ -50,18 +53,17 @@ pub struct Hit<'a> {
 struct Tail {
     text_bytes: usize,
     stack_bytes: usize,
-    flags: u16,
+    flags: u8,
+    interpreted: Option<Interpreted>,
+}
+
+impl Tail {
+    const NONE: Self = Self { text_bytes: 0, stack_bytes: 0, flags: 0, interpreted: None };
 }
 
 fn now_ns() -> u64 {
     // SAFETY: the helper has no arguments.
     unsafe { bpf_ktime_get_ns() }
-}
-
-/// Zero where the address can't be read.
-fn load(address: u64) -> u64 {
-    // SAFETY: the kernel checks the address.
-    unsafe { bpf_probe_read_user(address as *const u64) }.unwrap_or(0)
 }
 
 impl Hit<'_> {
@@ -74,7 +76,7 @@ impl Hit<'_> {
         let size = if overflows { 0 } else { size.wrapping_mul(count) };
         let is_filtered = size < self.point.min_size;
         if !is_filtered || self.cookie.window() != Cookie::CONTINUOUS {
-            let bare = Tail { text_bytes: 0, stack_bytes: 0, flags: Event::FILTERED };
+            let bare = Tail { flags: Event::FILTERED, ..Tail::NONE };
             let tail = if is_filtered { bare } else { self.tail() };
             if !self.send(size, &tail) && !is_filtered {
                 self.count_lost(size);
@@ -91,28 +93,34 @@ impl Hit<'_> {
     #[inline(always)]
     fn tail(&self) -> Tail {
         let text_bytes = if self.point.text == Register::NONE { 0 } else { TEXT_BYTES };
+        let text = Tail { text_bytes, ..Tail::NONE };
         if self.point.flags & Point::COPY_STACK == 0 {
-            return Tail { text_bytes, stack_bytes: 0, flags: 0 };
+            return text;
         }
         let (sp, most) = (self.registers.sp(), u64::from(MAX_STACK_BYTES));
+        if let Some(interpreted) = Interpreted::find(self.cookie.pid(), sp) {
+            let stack_bytes = interpreted.native_bytes as usize;
+            return Tail { stack_bytes, interpreted: Some(interpreted), ..text };
+        }
         // SAFETY: the value is a plain word, copied at once.
         match unsafe { STACK_ENDS.get(stack_key(self.cookie.pid(), sp)) }.copied() {
-            Some(end) if end > sp => {
-                Tail { text_bytes, stack_bytes: (end - sp).min(most) as usize, flags: 0 }
-            }
-            _ => Tail { text_bytes, stack_bytes: most as usize, flags: Event::BLIND_COPY },
+            Some(end) if end > sp => Tail { stack_bytes: (end - sp).min(most) as usize, ..text },
+            _ => Tail { stack_bytes: most as usize, flags: Event::BLIND_COPY, ..text },
         }
     }
 
     /// A record's size must be a constant, so there is a choice of a few.
     #[inline(always)]
     fn send(&self, size: u64, tail: &Tail) -> bool {
-        match tail.stack_bytes {
+        // Source frames share a room of one page with the stack, and take the spare page of more.
+        let shared_bytes = if tail.interpreted.is_some() { size_of::<SourceFrames>() } else { 0 };
+        match tail.stack_bytes + shared_bytes {
             0 if tail.text_bytes == 0 => self.send_in::<0>(size, tail),
             0..=512 => self.send_in::<512>(size, tail),
             513..=1536 => self.send_in::<1536>(size, tail),
             1537..=4096 => self.send_in::<4096>(size, tail),
-            4097..=16384 => self.send_in::<16384>(size, tail),
+            4097..=8192 => self.send_in::<8192>(size, tail),
+            8193..=16384 => self.send_in::<16384>(size, tail),
             _ => self.send_in::<{ MAX_STACK_BYTES as usize }>(size, tail),
         }
     }
@@ -144,6 +152,12 @@ impl Hit<'_> {
                 let stack = text.add(TEXT_BYTES);
                 copy_stack::<STACK_ROOM>(stack, self.registers.sp(), tail.stack_bytes);
             }
+            if STACK_ROOM >= PAGE
+                && let Some(interpreted) = &tail.interpreted
+            {
+                let frames = start.add(record_bytes - size_of::<SourceFrames>());
+                event.source_frames = interpreted.walk(&mut *frames.cast());
+            }
             event.run_ns = (now_ns() - self.at_ns) as u32;
         }
         // A blind copy is costly, and they go on until the reader has seen one.
@@ -162,6 +176,7 @@ impl Hit<'_> {
         event.stack_bytes = tail.stack_bytes as u32;
         event.text_bytes = tail.text_bytes as u16;
         event.flags = tail.flags;
+        event.source_frames = 0;
         for index in 0..self.registers.0.len() {
             event.registers.0[index] = self.registers.0[index];
         }

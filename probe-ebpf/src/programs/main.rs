@@ -5,11 +5,14 @@
 mod cost;
 mod emit;
 mod thread;
+mod walk;
+
+use core::mem::MaybeUninit;
 
 use aya_ebpf::{
     helpers::{
-        bpf_get_attach_cookie, bpf_get_current_task_btf, bpf_ktime_get_ns, bpf_probe_read_kernel,
-        bpf_task_pt_regs,
+        bpf_get_attach_cookie, bpf_get_current_task_btf, bpf_ktime_get_ns, bpf_task_pt_regs,
+        generated::bpf_probe_read_kernel,
     },
     macros::{map, perf_event, uprobe},
     maps::{Array, HashMap},
@@ -36,13 +39,11 @@ static CPU_SAMPLE: Point =
 #[uprobe]
 fn probe(context: ProbeContext) -> u32 {
     // SAFETY: the helpers take no pointer but the context, which is the thread's `pt_regs`.
-    let (at_ns, cookie, registers) = unsafe {
-        let at_ns = bpf_ktime_get_ns();
-        let cookie = Cookie(bpf_get_attach_cookie(context.regs.cast()));
-        (at_ns, cookie, bpf_probe_read_kernel(context.regs.cast::<Registers>()))
-    };
-    match (POINTS.get(cookie.point().into()), &registers) {
-        (Some(point), Ok(registers)) => {
+    let (at_ns, cookie) =
+        unsafe { (bpf_ktime_get_ns(), Cookie(bpf_get_attach_cookie(context.regs.cast()))) };
+    let mut room = MaybeUninit::uninit();
+    match (POINTS.get(cookie.point().into()), read_registers(context.regs.cast(), &mut room)) {
+        (Some(point), Some(registers)) => {
             Hit { cookie, at_ns, tid: thread::current().tid, point, registers }.handle();
         }
         _ => debug!(&context, "point {} can't be read", cookie.point()),
@@ -56,16 +57,25 @@ fn sample_cpu(_context: PerfEventContext) -> u32 {
     if SAMPLED.get_ptr(thread.pid).is_none() {
         return 0;
     }
-    // SAFETY: the kernel checks the read. These are the user registers even in a system call.
-    let (at_ns, registers) = unsafe {
-        let address = bpf_task_pt_regs(bpf_get_current_task_btf());
-        (bpf_ktime_get_ns(), bpf_probe_read_kernel(address as *const Registers))
-    };
-    if let Ok(registers) = &registers {
+    // SAFETY: the task is the current one. These are its user registers even in a system call.
+    let (at_ns, address) =
+        unsafe { (bpf_ktime_get_ns(), bpf_task_pt_regs(bpf_get_current_task_btf())) };
+    if let Some(registers) = read_registers(address as *const _, &mut MaybeUninit::uninit()) {
         let cookie = Cookie::new(thread.pid, Cookie::CPU_SAMPLE, Cookie::CONTINUOUS);
         Hit { cookie, at_ns, tid: thread.tid, point: &CPU_SAMPLE, registers }.handle();
     }
     0
+}
+
+/// In place: a second copy would take a third of the 512 bytes of stack that a program may have.
+#[inline(always)]
+fn read_registers(from: *const Registers, room: &mut MaybeUninit<Registers>) -> Option<&Registers> {
+    // SAFETY: the kernel checks the read, and the size is that of the room, which it fills.
+    unsafe {
+        let size = size_of::<Registers>() as u32;
+        let status = bpf_probe_read_kernel(room.as_mut_ptr().cast(), size, from.cast());
+        (status == 0).then(|| room.assume_init_ref())
+    }
 }
 
 #[panic_handler]

@@ -206,7 +206,15 @@ impl Roster {
             if let Some(new) = found.runtime.inspector
                 && !traced.subject.inspectors.contains_key(&runtime)
             {
-                traced.subject.inspectors.insert(runtime, new(module, bias).into());
+                let inspector = new(module, bias);
+                if let Some(walker) = inspector.walker() {
+                    traced.interpreter = Some((runtime, Default::default()));
+                    if let Err(error) = self.maps.walk(pid, walker) {
+                        self.notes
+                            .say(format!("The source frames of pid {pid} can't be read: {error}"));
+                    }
+                }
+                traced.subject.inspectors.insert(runtime, inspector.into());
                 traced.estimator.has_counter(runtime, &traced.subject);
             }
             found.missing.iter().for_each(|missing| self.notes.say(missing));
@@ -269,7 +277,10 @@ impl Roster {
                     traced.blocks.clear();
                     self.release(pid, at_ns, rows);
                 }
-                (Some(traced), _) => traced.exec(),
+                (Some(traced), _) => {
+                    self.maps.stop_walking(pid);
+                    traced.exec()
+                }
                 (None, Selector::Cgroup(_)) => self.enlist_all()?,
                 (None, _) => {}
             },
@@ -300,6 +311,7 @@ impl Roster {
         let Some(mut traced) = self.traced.remove(&pid) else { return };
         self.warden.send(&Command::Forget { pid });
         self.maps.stop_sampling(pid);
+        self.maps.stop_walking(pid);
         traced.subject.process.threads.clear();
         // Its pid may be another process's by now.
         traced.subject.variables.clear();

@@ -213,6 +213,11 @@ impl Session {
         for traced in roster.ended.iter_mut().chain(roster.traced.values_mut()) {
             traced.cut(&roster.points, &mut self.events.rows, &mut tick);
             traced.subject.notes().for_each(|note| roster.notes.say(note));
+            if traced.perf_map.is_full {
+                roster
+                    .notes
+                    .say("A perf map has too many entries to keep; older code has no names.");
+            }
             if traced.blocks.is_full {
                 roster.notes.say("Too many blocks are live to follow them all; live bytes are too low. Use --min-size.");
             }

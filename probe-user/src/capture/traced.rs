@@ -18,7 +18,7 @@ use crate::{
     kernel::now_ns,
     profile::{self, Gap, Name, RuntimeId, SiteId, StackId, Tick},
     runtimes::{Activation, Inspector, Role, Step, Unwinding, Variables, sum_of},
-    stacks::AddressSpace,
+    stacks::{AddressSpace, PerfMap, SourceNames},
     target::Process,
 };
 
@@ -34,6 +34,8 @@ pub struct Traced {
     pub pauses: OpenPauses,
     /// The last reading of each `Weight::Growth`, and whether it was in a window.
     pub refill_counters: FxHashMap<(RuntimeId, u64), (u64, bool)>,
+    pub interpreter: Option<(RuntimeId, SourceNames)>,
+    pub perf_map: PerfMap,
     pub blocks: Blocks,
     pub keys: KeyCache,
     pub threads: FxHashMap<u32, ThreadState>,
@@ -162,6 +164,8 @@ impl Traced {
             collections: Collections::default(),
             pauses: OpenPauses::default(),
             refill_counters: FxHashMap::default(),
+            interpreter: None,
+            perf_map: PerfMap::default(),
             blocks: Blocks::default(),
             keys: KeyCache::default(),
             threads: FxHashMap::default(),
@@ -186,6 +190,7 @@ impl Traced {
         (self.subject.runtimes, self.subject.variables) = Default::default();
         (self.space, self.keys, self.threads) = Default::default();
         (self.subject.inspectors, self.pauses, self.refill_counters) = Default::default();
+        (self.interpreter, self.perf_map) = Default::default();
         self.collections.abandon();
         self.blocks.clear();
     }

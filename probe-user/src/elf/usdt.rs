@@ -86,6 +86,17 @@ fn location(operand: &str) -> Option<Location<'_>> {
 }
 
 impl Binary {
+    /// The start of the function that has a note. Compilers move the `nop` to a cold part, from
+    /// which it jumps back.
+    pub fn function_of_note(&self, usdt: &Usdt) -> Option<u64> {
+        let body = self.body(self.function(usdt.address)?.start)?;
+        let next = body.instructions.iter().find(|code| code.address() > usdt.address)?;
+        match next.flow() {
+            x86::Flow::Jump(x86::Destination::Address(back)) => Some(self.function(back)?.start),
+            _ => Some(body.addresses.start),
+        }
+    }
+
     /// The `nop` of a note. A note that points at anything else is damaged, and not to be probed.
     pub fn nop_of(&self, usdt: &Usdt) -> Option<x86::Instruction> {
         let body = self.body(self.function(usdt.address)?.start)?;

@@ -74,6 +74,11 @@ impl Instruction {
         self.memory_address().or(immediate)
     }
 
+    /// The constant part of its memory operand.
+    pub fn displacement(&self) -> u64 {
+        self.0.memory_displacement64()
+    }
+
     fn memory_address(&self) -> Option<u64> {
         self.0.is_ip_rel_memory_operand().then(|| self.0.ip_rel_memory_address())
     }

@@ -16,6 +16,7 @@ use super::{Uprobe, bpf_descriptor, empty_bpf_attributes};
 /// `None` where the kernel has no such links, or only their first, faulty version.
 pub(super) fn load(object: &[u8], ebpf: &Ebpf, name: &str) -> Result<Option<OwnedFd>> {
     let mut object = aya_obj::Object::parse(object)?;
+    let Some(types) = load_types(&mut object) else { return Ok(None) };
     let definitions = std::mem::take(&mut object.maps);
     let maps = definitions.iter().filter_map(|(name, definition)| {
         let (Map::Array(data)
@@ -33,21 +34,39 @@ pub(super) fn load(object: &[u8], ebpf: &Ebpf, name: &str) -> Result<Option<Owne
     object.relocate_maps(maps, &text_sections)?;
     object.relocate_calls(&text_sections)?;
     let program = object.programs.get(name).context("the embedded object has no probe program")?;
-    let instructions = &object.functions[&program.function_key()].instructions;
+    let function = &object.functions[&program.function_key()];
+    let (instructions, function_types) =
+        (&function.instructions, function.func_info.func_info_bytes());
 
     let mut attributes = empty_bpf_attributes();
-    // SAFETY: this is the union's member for loading, and both addresses outlive the call.
+    // SAFETY: this is the union's member for loading, and the addresses outlive the call.
     let loaded = unsafe {
         let load = &mut attributes.__bindgen_anon_3;
         load.prog_type = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
         load.expected_attach_type = BPF_TRACE_UPROBE_MULTI as u32;
         load.insns = instructions.as_ptr() as u64;
         load.insn_cnt = instructions.len() as u32;
+        load.prog_btf_fd = types.as_raw_fd() as u32;
+        load.func_info = function_types.as_ptr() as u64;
+        load.func_info_cnt = function.func_info.len() as u32;
+        load.func_info_rec_size = function.func_info_rec_size as u32;
         load.license = program.license.as_ptr() as u64;
         load.prog_name.iter_mut().zip(b"gcprobe").for_each(|(to, &letter)| *to = letter as _);
         bpf_descriptor(bpf_cmd::BPF_PROG_LOAD, &attributes)
     };
     Ok(loaded.ok().filter(|program| are_sound(program.as_fd())))
+}
+
+/// A program may pass a function to a helper only if the kernel has its types.
+fn load_types(object: &mut aya_obj::Object) -> Option<OwnedFd> {
+    let types = object.fixup_and_sanitize_btf(aya::features().btf()?).ok()??.to_bytes();
+    let mut attributes = empty_bpf_attributes();
+    // SAFETY: this is the union's member for loading types, and the address outlives the call.
+    unsafe {
+        let load = &mut attributes.__bindgen_anon_7;
+        (load.btf, load.btf_size) = (types.as_ptr() as u64, types.len() as u32);
+        bpf_descriptor(bpf_cmd::BPF_BTF_LOAD, &attributes).ok()
+    }
 }
 
 /// Neither attempt can attach: "/" is no file. A kernel with these links says so with EBADF, and

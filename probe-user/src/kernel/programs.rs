@@ -16,7 +16,7 @@ use aya::{
     util::KernelVersion,
 };
 use aya_log::EbpfLogger;
-use gcprobe_ebpf::{Cookie, Lost, MAX_POINTS, Point, stack_key};
+use gcprobe_ebpf::{Cookie, Lost, MAX_POINTS, Point, Walker, stack_key};
 use zerocopy::transmute;
 
 use super::{Linker, multi};
@@ -46,6 +46,7 @@ pub struct Maps {
     points: Array<MapData, [u8; size_of::<Point>()]>,
     point_count: u16,
     sampled: HashMap<MapData, u32, u8>,
+    walkers: HashMap<MapData, u32, [u8; size_of::<Walker>()]>,
     stack_ends: HashMap<MapData, u64, u64>,
     lost: PerCpuHashMap<MapData, u64, [u64; 2]>,
     lost_events: PerCpuArray<MapData, u64>,
@@ -113,6 +114,7 @@ impl Programs {
             points: take(&mut ebpf, "POINTS")?,
             point_count: 0,
             sampled: take(&mut ebpf, "SAMPLED")?,
+            walkers: take(&mut ebpf, "WALKERS")?,
             stack_ends: take(&mut ebpf, "STACK_ENDS")?,
             lost: take(&mut ebpf, "LOST")?,
             lost_events: take(&mut ebpf, "LOST_EVENTS")?,
@@ -161,6 +163,17 @@ impl Maps {
     pub fn stop_sampling(&mut self, pid: u32) {
         // It fails only for a process that was never sampled.
         _ = self.sampled.remove(&pid);
+    }
+
+    /// From now on the process's stacks come with the frames of its interpreter.
+    pub fn walk(&mut self, pid: u32, walker: Walker) -> Result<()> {
+        let bytes: [u8; size_of::<Walker>()] = transmute!(walker);
+        Ok(self.walkers.insert(pid, bytes, 0)?)
+    }
+
+    pub fn stop_walking(&mut self, pid: u32) {
+        // It fails only for a process without an interpreter.
+        _ = self.walkers.remove(&pid);
     }
 
     pub fn set_stack_end(&mut self, pid: u32, sp: u64, end: u64) {

@@ -131,13 +131,16 @@ pub fn call(catalog: &Catalog, site: SiteId) -> String {
     site.type_name.as_ref().map_or(site.api.to_string(), |name| format!("{} {name}", site.api))
 }
 
-/// Its phases, and its explicit collections.
+/// Its kinds of collection, its phases, and its explicit collections.
 pub fn collector_lines(total: &CollectorTotal) -> impl Iterator<Item = String> {
     let mark = |figure| marked(total.accuracy, figure);
     let explicit = (total.explicit > 0)
         .then(|| format!("{} asked for by the program", mark(show::whole(total.explicit))));
     let phases = total.phases_ns.iter();
-    phases.map(move |(phase, &ns)| format!("{phase}: {}", mark(show::duration(ns)))).chain(explicit)
+    let phases = phases.map(move |(phase, &ns)| format!("{phase}: {}", mark(show::duration(ns))));
+    let kinds = total.kinds.iter();
+    let kinds = kinds.map(move |(kind, &count)| format!("{kind}: {}", mark(show::whole(count))));
+    kinds.chain(phases).chain(explicit)
 }
 
 pub fn distinct_keys(total: &LookupTotal, accuracy: Accuracy) -> String {

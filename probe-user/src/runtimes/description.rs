@@ -45,8 +45,12 @@ impl Runtime {
         self.parts.iter().find(|part| part.functions.iter().any(is_named)).map(|part| part.work)
     }
 
+    pub fn interprets(&self) -> bool {
+        self.parts.iter().any(|part| part.work == Work::Interpreting)
+    }
+
     pub fn owns(&self, function: &str) -> bool {
-        self.work_of(function).is_some()
+        self.work_of(function).is_some_and(|work| work != Work::Interpreting)
             || self.probes.iter().any(|p| matches(p.function, function))
     }
 }
@@ -70,6 +74,8 @@ pub enum Clue {
     Calls(&'static str, usize),
     /// That function calls it at least so many times.
     CalledBy(&'static str, usize),
+    /// It has the USDT note of that name.
+    Holds(&'static str),
 }
 
 /// A function to probe. The governor arms each on its own.
@@ -217,6 +223,9 @@ pub enum Work {
     Hosting,
     /// Generic code that is not to be blamed.
     Wrapping,
+    /// Running the program's own code. It is left out of a stack that has frames of that code.
+    /// In a binary that has any, so is all code without a name.
+    Interpreting,
 }
 
 impl Work {
@@ -226,6 +235,7 @@ impl Work {
             Self::Collecting(_) | Self::CollectingOnRequest => FrameKind::Collector,
             Self::LookingUp => FrameKind::Loader,
             Self::Hosting | Self::Wrapping => FrameKind::Wrapper,
+            Self::Interpreting => FrameKind::Program,
         }
     }
 }

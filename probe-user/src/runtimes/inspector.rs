@@ -6,8 +6,13 @@
 
 use std::sync::Arc;
 
-use super::{Batch, Detail, Marker, Module, Seen, Work};
-use crate::{profile::Frame, target::Process};
+use gcprobe_ebpf::{SourceFrame, Walker};
+
+use super::{Batch, Detail, Marker, Module, Seen, SourceCode, Work};
+use crate::{
+    profile::{Collection, Frame},
+    target::Process,
+};
 
 /// Given the module and its load bias.
 pub type NewInspector = fn(&Arc<Module>, u64) -> Box<dyn Inspector>;
@@ -16,6 +21,26 @@ pub trait Inspector: Send {
     /// Names a frame whose code is in no file, and finds its caller.
     fn step(&mut self, _: &Process, _: Activation, _: &mut dyn Unwinding) -> Step {
         Step::NotMine
+    }
+
+    /// The frame for a name in the process's perf map, and its work if it is the runtime's own.
+    fn mapped_frame(&mut self, _name: &str) -> Option<(Frame, Option<Work>)> {
+        None
+    }
+
+    /// How the kernel is to copy an interpreter's frames.
+    fn walker(&self) -> Option<Walker> {
+        None
+    }
+
+    /// The function of such a frame, unless it has been freed since.
+    fn source_code(&mut self, _: &Process, _: SourceFrame) -> Option<SourceCode> {
+        None
+    }
+
+    /// Adds to a pause that has ended, and may give an earlier one that no marker showed.
+    fn complete(&mut self, _: &mut Collection) -> Option<Collection> {
+        None
     }
 
     /// Adds to what the marker's own `describe` gave.
@@ -36,6 +61,15 @@ pub trait Inspector: Send {
     /// Asked once a tick. A note that is given again is not shown again.
     fn notes(&mut self) -> Vec<String> {
         Vec::new()
+    }
+}
+
+/// For a version that is not known: it only leaves its note.
+pub struct Noting(pub String);
+
+impl Inspector for Noting {
+    fn notes(&mut self) -> Vec<String> {
+        vec![self.0.clone()]
     }
 }
 

@@ -5,10 +5,14 @@ mod description;
 mod glibc;
 mod hotspot;
 mod inspector;
+mod interpreter;
 mod loader;
 mod locate;
 mod module;
+mod node;
+mod python;
 mod recover;
+mod ruby;
 mod signals;
 mod survey;
 mod tap;
@@ -16,6 +20,7 @@ mod wrappers;
 
 pub use description::*;
 pub use inspector::*;
+pub use interpreter::SourceCode;
 pub use locate::{Edge, Located, Trap};
 pub use module::{Class, Module, ModuleId, Modules, Wanted};
 pub use signals::*;
@@ -26,4 +31,12 @@ pub use wrappers::{is_standard_library, is_wrapper};
 pub const NOTHING_TO_PROBE: &str = "nothing to probe: it has no allocator, collector or loader \
     that gcprobe knows (Boehm GC, glibc, HotSpot); a stripped static binary needs its debug symbols";
 
-static RUNTIMES: &[&Runtime] = &[&boehm::BOEHM, &glibc::GLIBC, &hotspot::HOTSPOT, &loader::LOADER];
+static RUNTIMES: &[&Runtime] = &[
+    &boehm::BOEHM,
+    &glibc::GLIBC,
+    &hotspot::HOTSPOT,
+    &loader::LOADER,
+    &node::NODE,
+    &python::PYTHON,
+    &ruby::RUBY,
+];

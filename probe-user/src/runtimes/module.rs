@@ -1,6 +1,7 @@
 //! One binary with all that was found in it, shared by every process that maps it.
 
 use std::{
+    collections::BTreeSet,
     fs::File,
     ops::Range,
     path::{Path, PathBuf},
@@ -114,7 +115,8 @@ impl Module {
                 }
             }
         }
-        let patterns = runtime.parts.iter().flat_map(|part| part.functions);
+        let parts = runtime.parts.iter().filter(|part| part.work != Work::Interpreting);
+        let patterns = parts.flat_map(|part| part.functions);
         let starts: Vec<u64> =
             patterns.flat_map(|pattern| recovered.starts(binary, pattern)).collect();
         let end =
@@ -155,9 +157,17 @@ impl Module {
         let by_place = || self.runtimes.iter().any(|found| found.code.contains(&address));
         let work = by_role.or_else(|| match name {
             Some(name) => by_name(name),
+            None if self.runtimes.iter().any(|found| found.runtime.interprets()) => {
+                Some(Work::Interpreting)
+            }
             None => by_place().then_some(Work::Helping),
         });
         Class { work, allocation }
+    }
+
+    /// Every definition of a function, whether it has a symbol or was recovered.
+    pub(super) fn starts(&self, function: &str) -> BTreeSet<u64> {
+        self.recovered.starts(&self.binary, function)
     }
 
     pub fn recovered_names(&self) -> impl Iterator<Item = &str> {

@@ -50,6 +50,9 @@ impl Recovered {
             Clue::Calls(callee, times) => (self.starts(binary, callee).into_iter())
                 .flat_map(|callee| binary.callers_of(callee, times))
                 .collect(),
+            Clue::Holds(note) => (binary.usdt.iter().filter(|usdt| usdt.name == note))
+                .filter_map(|usdt| binary.function_of_note(usdt))
+                .collect(),
             Clue::CalledBy(caller, times) => {
                 let mut calls = BTreeMap::<u64, usize>::new();
                 for body in self.starts(binary, caller).into_iter().filter_map(|at| binary.body(at))
@@ -68,6 +71,7 @@ impl Recovered {
         let clues = hidden.clues.iter().map(|clue| match clue {
             Clue::Says(texts) => format!("uses \"{}\"", texts[0]),
             Clue::Calls(callee, _) => format!("calls {callee}"),
+            Clue::Holds(note) => format!("has the note {note}"),
             Clue::CalledBy(caller, _) => format!("is called by {caller}"),
         });
         format!("no symbol; the only function that {}", clues.collect::<Vec<_>>().join(" and "))

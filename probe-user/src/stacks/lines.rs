@@ -58,7 +58,8 @@ impl Lines {
                 frame.function = format!("{}+{offset:#x}", module.binary.file_name()).into();
             }
             frame.module = Some(self.path.clone());
-            frame.kind = match work.map(Work::frame_kind) {
+            frame.kind = match work.map(Work::frame_kind).filter(|&kind| kind != FrameKind::Program)
+            {
                 Some(kind) => kind,
                 None if is_standard_library(&module.binary.file_name()) => FrameKind::Wrapper,
                 None if is_wrapper(&frame.function, frame.file.as_deref()) => FrameKind::Wrapper,

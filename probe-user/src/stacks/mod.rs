@@ -10,12 +10,16 @@ mod hostile;
 mod line_tables;
 mod lines;
 mod namer;
+mod perf_map;
+mod source;
 mod space;
 mod table;
 mod unwind;
 
 pub use demangle::demangle;
 pub use namer::{Namer, Unnamed};
+pub use perf_map::PerfMap;
+pub use source::SourceNames;
 pub use space::AddressSpace;
 pub use table::{RawSite, SpotId, Stacks};
 pub use unwind::{Ending, Snapshot, Walk};

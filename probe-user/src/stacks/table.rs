@@ -29,6 +29,7 @@ impl SpotId {
     pub(super) const GENERATED: Self = Self(2);
     /// Ends a stack whose outer frames are missing. It is no frame.
     pub(super) const TRUNCATED: Self = Self(3);
+    pub(super) const UNREADABLE: Self = Self(4);
 }
 
 #[derive(Clone, Copy, Default)]
@@ -97,6 +98,7 @@ impl Stacks {
             (Frame::LOST, program),
             ("(generated code)", wrapper),
             ("(unknown)", wrapper),
+            ("(freed code)", program),
         ] {
             table.add_spot(
                 Spot::default(),

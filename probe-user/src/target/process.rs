@@ -120,6 +120,12 @@ impl Process {
         format!("/proc/{}/{name}", self.task()).into()
     }
 
+    /// The pid that it knows itself by, which in a container is not `pid`.
+    pub fn own_pid(&self) -> u32 {
+        let status = procfs::process::Status::from_file(self.proc_path("status")).ok();
+        status.and_then(|status| status.nstgid?.pop()).map_or(self.pid, |pid| pid as u32)
+    }
+
     pub fn parent_of(pid: u32) -> Option<u32> {
         stat(pid).map(|stat| stat.ppid as u32)
     }

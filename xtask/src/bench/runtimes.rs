@@ -33,6 +33,14 @@ const ROWS: &[Row] = &[
         line: "/usr/bin/java -XX:+UseG1GC -Xmx64m -cp java ThreeSites {N}",
         brief: 100_000,
     },
+    Row { runtime: "CRuby", line: "/usr/bin/ruby shop.rb {N}", brief: 200_000 },
+    Row { runtime: "CPython", line: "/usr/bin/python3.11 orders.py {N}", brief: 20_000 },
+    Row {
+        runtime: "Node",
+        line: "/usr/bin/node --perf-basic-prof --interpreted-frames-native-stack \
+            --no-logfile-per-isolate --logfile=+ orders.js {N}",
+        brief: 300_000,
+    },
 ];
 
 pub fn default_mode(lab: &Lab) -> Result<Table> {

@@ -7,6 +7,7 @@ impl Events {
     pub(super) fn cpu_sample(&mut self, record: &Record, traced: &mut Traced) {
         let works: Vec<_> =
             self.walk.spots.iter().map(|&spot| self.stacks.spot(spot).class.work).collect();
+        self.walk.fold(&self.stacks, 0);
         let stack = self.stacks.stack(&self.walk.spots, false);
         self.rows.add_cpu(stack, record.thread(), activity(&works), self.cpu_period_ns);
         traced.sampled_cpu_ns += self.cpu_period_ns;

@@ -6,8 +6,9 @@ mod cpu;
 mod lookup;
 mod record;
 mod signals;
+mod stack;
 
-use gcprobe_ebpf::{Event, MAX_STACK_BYTES, PAGE_BYTES, Register};
+use gcprobe_ebpf::{Event, Register};
 pub use record::Record;
 use rustc_hash::FxHashMap;
 
@@ -22,11 +23,8 @@ use crate::{
     kernel::Maps,
     profile::{Name, SiteId, StackId},
     runtimes::{Block, Role, Work},
-    stacks::{Ending, RawSite, Snapshot, Stacks, Walk},
+    stacks::{RawSite, Stacks, Walk},
 };
-
-/// Copied beyond what a walk needed when it got stuck, as another may get further.
-const STACK_SLACK_BYTES: u64 = 4 * PAGE_BYTES;
 
 /// The tables that all processes share.
 pub struct Events {
@@ -86,6 +84,7 @@ impl Events {
         }
         let caller = (event.stack_bytes > 0).then(|| {
             self.unwind(record, trap.stack_depth, traced, maps);
+            self.walk.fold(&self.stacks, 1);
             self.caller(points)
         });
         let register = |register| event.registers.get(register).unwrap_or(0);
@@ -119,38 +118,12 @@ impl Events {
         }
     }
 
-    /// Also tells the kernel how much of this stack to copy from now on.
-    fn unwind(
-        &mut self,
-        record: &Record,
-        stack_depth: Option<u64>,
-        traced: &Traced,
-        maps: &mut Maps,
-    ) {
-        let registers = &record.event.registers;
-        let snapshot = Snapshot { registers, stack: record.stack, stack_depth };
-        let ending = self.walk.unwind(&mut self.stacks, &traced.space, &snapshot, |frame, walk| {
-            traced.subject.step(frame, walk)
-        });
-        let was_blind = record.event.flags & Event::BLIND_COPY != 0;
-        let end = match ending {
-            Ending::Whole if was_blind => self.walk.reached,
-            Ending::Stuck | Ending::OutOfBytes if was_blind => {
-                self.walk.reached.saturating_add(STACK_SLACK_BYTES)
-            }
-            // The end that we gave was wrong, so have it found again.
-            Ending::OutOfBytes if record.event.stack_bytes < MAX_STACK_BYTES => 0,
-            _ => return,
-        };
-        let is_too_deep = was_blind && ending == Ending::OutOfBytes;
-        let end = if is_too_deep { u64::MAX } else { end };
-        maps.set_stack_end(record.event.cookie.pid(), registers.sp(), end);
-    }
-
     fn caller<'a>(&mut self, points: &'a Points) -> Caller<'a> {
         let spots = &self.walk.spots;
         let work = |spot| self.stacks.spot(spot).class.work;
-        let is_inside = |&spot: &_| work(spot).is_some_and(|work| work != Work::Wrapping);
+        let is_inside = |&spot: &_| {
+            work(spot).is_some_and(|work| !matches!(work, Work::Wrapping | Work::Interpreting))
+        };
         let inside = 1 + spots[1..].iter().take_while(|spot| is_inside(spot)).count();
         let through = spots[1..inside].iter().rev().find_map(|&spot| {
             let spot = self.stacks.spot(spot);

@@ -1,6 +1,6 @@
 //! One record of a ring.
 
-use gcprobe_ebpf::{Cookie, Event, TEXT_BYTES};
+use gcprobe_ebpf::{Cookie, Event, SourceFrame, SourceFrames, TEXT_BYTES};
 use zerocopy::FromBytes;
 
 use crate::{
@@ -16,6 +16,7 @@ pub struct Record<'a> {
     pub event: &'a Event,
     pub text: &'a [u8],
     pub stack: &'a [u8],
+    pub source_frames: &'a [SourceFrame],
 }
 
 impl<'a> Record<'a> {
@@ -23,7 +24,11 @@ impl<'a> Record<'a> {
         let (event, tail) = Event::ref_from_prefix(bytes).ok()?;
         let text = tail.get(..event.text_bytes.into())?.split(|&byte| byte == 0).next()?;
         let stack = tail.get(TEXT_BYTES..).unwrap_or_default().get(..event.stack_bytes as usize)?;
-        Some(Self { event, text, stack })
+        let source_frames = match usize::from(event.source_frames) {
+            0 => &[],
+            count => SourceFrames::ref_from_suffix(tail).ok()?.1.get(..count)?,
+        };
+        Some(Self { event, text, stack, source_frames })
     }
 
     pub(super) fn in_window(&self) -> bool {

@@ -41,7 +41,9 @@ impl Events {
             detail,
             trigger: caller.map(|caller| caller.stack),
         });
-        if let Some(collection) = ended {
+        let Some(mut ended) = ended else { return };
+        let earlier = traced.subject.inspect(known.runtime, |it| it.complete(&mut ended)).flatten();
+        for collection in earlier.into_iter().chain([ended]) {
             let (thread, at_ns) = (collection.thread, collection.start_ns);
             traced.thread(thread.tid);
             let sample = record.sample(known, What::Collection(collection.into()));
