@@ -5,15 +5,18 @@
 // Tells clippy that the helpers are test code too, and may unwrap.
 #![cfg(test)]
 
+mod allocators;
 mod binaries;
 mod boehm;
 mod budget;
 mod containers;
+mod custom;
 mod debug_files;
 mod debuginfod;
 mod errors;
 mod findings;
 mod glibc;
+mod go;
 mod guile;
 mod jruby;
 mod jvm;

@@ -24,7 +24,15 @@ pub struct Recording {
 /// Records a command from its start to its end, which must be a success.
 #[track_caller]
 pub fn record(options: &[&str], command: &[&str]) -> Recording {
-    Recorder::start([options, &["--"], command].concat()).finish()
+    record_with(&[], options, command)
+}
+
+/// The command gets these environment variables through gcprobe.
+#[track_caller]
+pub fn record_with(variables: &[(&str, &str)], options: &[&str], command: &[&str]) -> Recording {
+    let mut gcprobe = gcprobe();
+    gcprobe.envs(variables.iter().copied());
+    Recorder::start_as(gcprobe, [options, &["--"], command].concat()).finish()
 }
 
 impl Recorder {

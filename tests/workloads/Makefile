@@ -9,6 +9,16 @@ SHARED := $(wildcard *.h) Makefile
 VARIANTS := poll_storm_cured poll_storm_static poll_storm_stripped churn_gc fragile libnatives.so
 VARIANTS += churn_fixed churn_static libdl_user libdl_forwarded
 SCRIPTS := orders.js orders.py shop.rb
+VARIANTS += $(foreach allocator,jemalloc mimalloc tcmalloc,churn_$(allocator) operators_$(allocator))
+VARIANTS += operators_jemalloc_static operators_tcmalloc_static rows
+VARIANTS += churn_musl entry_points_musl leak_musl leak_musl_static orders orders_stripped
+
+jemalloc := -DJEMALLOC -ljemalloc
+jemalloc_static := -DJEMALLOC -l:libjemalloc_pic.a -lm
+mimalloc := -DMIMALLOC -lmimalloc
+tcmalloc := -ltcmalloc_minimal
+tcmalloc_static := -l:libtcmalloc_minimal.a
+GO := CGO_ENABLED=0 GOCACHE=$(abspath $(OUT))/go-cache go
 
 all: $(addprefix $(OUT)/,$(SCRIPTS))
 all: $(addprefix $(OUT)/,$(basename $(wildcard *.c)) $(VARIANTS))
@@ -29,6 +39,27 @@ $(OUT)/poll_storm_cured: poll_storm.c $(SHARED) | $(OUT)/plugins
 
 $(OUT)/churn_gc: churn.c $(SHARED) | $(OUT)/plugins
 	gcc $(FLAGS) $< -o $@ -DBOEHM -lgc
+
+$(addprefix $(OUT)/churn_,jemalloc mimalloc tcmalloc): $(OUT)/churn_%: churn.c $(SHARED) | $(OUT)/plugins
+	gcc $(FLAGS) $< -o $@ $($*)
+
+$(OUT)/operators_%: operators.cc $(SHARED) | $(OUT)/plugins
+	g++ $(FLAGS) $< -o $@ $($*)
+
+$(OUT)/%_musl: %.c $(SHARED) | $(OUT)/plugins
+	musl-gcc $(FLAGS) $< -o $@
+
+$(OUT)/%_musl_static: %.c $(SHARED) | $(OUT)/plugins
+	musl-gcc $(FLAGS) $< -o $@ -static
+
+$(OUT)/rows: rows.rs | $(OUT)/plugins
+	rustc --edition 2024 -O -g $< -o $@ -Clink-arg=-l:libjemalloc_pic.a
+
+$(OUT)/orders: orders.go | $(OUT)/plugins
+	$(GO) build -o $@ $<
+
+$(OUT)/orders_stripped: orders.go | $(OUT)/plugins
+	$(GO) build -o $@ -ldflags='-s -w' $<
 
 $(OUT)/libnatives.so: Makefile | $(OUT)/plugins
 	seq 0 39999 | sed 's/.*/.globl native_&\n.type native_&,@function\nnative_&: ret\n.size native_&,1/' | \

@@ -11,9 +11,14 @@
 #include <gc.h>
 #define TAKE(bytes) (sink = GC_malloc(bytes))
 #define HEAP_BYTES(bytes) (long)GC_size(GC_malloc(bytes))
+#elif defined JEMALLOC
+#include <jemalloc/jemalloc.h>
+#define HEAP_BYTES(bytes) (long)nallocx(bytes, 0)
 #else
-#define TAKE(bytes) do { void *volatile block = malloc(bytes); free(block); } while (0)
 #define HEAP_BYTES(bytes) bytes
+#endif
+#ifndef TAKE
+#define TAKE(bytes) do { void *volatile block = malloc(bytes); free(block); } while (0)
 #endif
 #include "common.h"
 
@@ -51,6 +56,8 @@ int main(int argc, char **argv) {
     printf("{\"allocations\":%ld,\"bytes\":%ld,\"elapsed_s\":%.4f,", all * 13, all * 960, elapsed);
 #ifdef BOEHM
     printf("\"heap_bytes_allocated\":%zu,", GC_get_total_bytes());
+#elif defined JEMALLOC
+    printf("\"heap_bytes_allocated\":%ld,", all * (10 * HEAP_BYTES(48) + 2 * HEAP_BYTES(120) + HEAP_BYTES(240)));
 #endif
     printf("\"sites\":{" SITE_TRUTH "," SITE_TRUTH "," SITE_TRUTH "}}\n",
            "parse_token", all * 10, all * 480, all * 10 * HEAP_BYTES(48),

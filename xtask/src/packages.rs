@@ -6,11 +6,24 @@ use anyhow::{Context, Result};
 
 use crate::shell::{self, Run};
 
-pub const FOR_WORKLOADS: &[&str] =
-    &["gcc", "g++", "make", "binutils", "libc6-dev", "libgc-dev", "nodejs", "python3.11", "ruby"];
+pub const FOR_WORKLOADS: &[&str] = &[
+    "gcc",
+    "g++",
+    "make",
+    "binutils",
+    "libc6-dev",
+    "libgc-dev",
+    "libjemalloc-dev",
+    "libmimalloc-dev",
+    "libgoogle-perftools-dev",
+    "musl-tools",
+    "golang-go",
+    "nodejs",
+    "python3.11",
+    "ruby",
+];
 pub const FOR_TESTS: &[&str] = &[
     "chromium",
-    "golang-go",
     "libxml2-utils",
     "util-linux",
     "guile-3.0",
@@ -48,13 +61,16 @@ pub fn ensure(packages: &[&str]) -> Result<()> {
         .with_context(|| format!("install these packages, and try again: {names}"))
 }
 
-/// Debian 12 has no JDK 21, so the tests get conda-forge's, in a folder of their own.
-pub fn ensure_jdk21() -> Result<()> {
-    let folder = shell::target_dir()?.join("tmp/jdk21");
-    if folder.join("bin/java").exists() {
-        return Ok(());
-    }
+/// Installs a program that is newer than the distribution's, where the tests look for it. Without
+/// micromamba it only says so, and the tests that need the program fail.
+pub fn ensure_from_conda_forge(folder: &str, package: &str) -> Result<()> {
+    let prefix = shell::target_dir()?.join("tmp").join(folder);
     let mut micromamba = Command::new("micromamba");
-    micromamba.args(["create", "-qy", "-c", "conda-forge", "openjdk=21", "-p"]).arg(folder);
-    micromamba.run().context("the tests on JDK 21 will fail; install micromamba to run them")
+    micromamba.args(["create", "-qy", "-c", "conda-forge", package, "-p"]).arg(&prefix);
+    if !prefix.join("bin").exists()
+        && let Err(error) = micromamba.run()
+    {
+        eprintln!("{error:#}; install micromamba, or put {package} in {}", prefix.display());
+    }
+    Ok(())
 }

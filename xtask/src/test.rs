@@ -32,9 +32,8 @@ pub fn run(args: &Args) -> Result<()> {
 pub fn end_to_end(filters: &[impl AsRef<str>], binary: Option<&Path>) -> Result<()> {
     workloads::build()?;
     workloads::build_java()?;
-    if let Err(error) = packages::ensure_jdk21() {
-        eprintln!("{error:#}");
-    }
+    packages::ensure_from_conda_forge("jdk21", "openjdk=21")?;
+    packages::ensure_from_conda_forge("recent-go", "go-nocgo=1.26")?;
     let mut runner = Vec::new();
     if !shell::is_root()? {
         eprintln!("The end-to-end tests load eBPF programs, so they run through sudo.");

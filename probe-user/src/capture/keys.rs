@@ -5,9 +5,10 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::{
+    elf::demangle,
     profile::{self, KeyId, Name},
     runtimes::Key,
-    stacks::{AddressSpace, demangle},
+    stacks::AddressSpace,
     target::Process,
 };
 

@@ -116,6 +116,17 @@ impl Roster {
         self.modules.debug_files.stop_waiting();
     }
 
+    /// Fails for a `--probe` whose function the target does not have.
+    pub fn check_custom(&mut self) -> Result<()> {
+        let mapped = self.traced.values().flat_map(|traced| traced.space.modules());
+        let modules = match &self.selector {
+            _ if !self.traced.is_empty() => mapped.map(|(module, _)| module.clone()).collect(),
+            Selector::File(path) => self.modules.of_program(path)?,
+            Selector::Family(_) | Selector::Cgroup(_) => return Ok(()),
+        };
+        self.modules.check_custom(&modules)
+    }
+
     fn enlist(&mut self, pid: u32) -> Result<()> {
         if !self.has_room_for(pid) {
             return Ok(());

@@ -100,6 +100,7 @@ impl Session {
             ensure!(roster.selector.is_open_ended(), "the process ended before it could be probed");
             roster.notes.say("No such process is running yet; waiting for one.");
         }
+        roster.check_custom()?;
         ensure!(roster.has_something_to_probe()?, NOTHING_TO_PROBE);
         roster.warden.sync()?;
         roster.begin();

@@ -67,6 +67,7 @@ pub struct ThreadState {
 
 #[derive(Clone, Copy)]
 pub struct LastAllocation {
+    pub runtime: RuntimeId,
     pub stack: StackId,
     pub size: u64,
     /// The deepest that it has reached, and the probe there.

@@ -8,7 +8,7 @@ use super::{files, units};
 use crate::{
     capture::{self, Ending, Options},
     feed::Feed,
-    runtimes::Wanted,
+    runtimes::{CustomProbe, Wanted},
     target::{Launch, Selector, Target},
 };
 
@@ -68,6 +68,9 @@ pub struct ProbeArgs {
     /// Also look for debug files in this folder; may be given more than once
     #[arg(long, value_name = "FOLDER", value_parser = files::folder)]
     debug_dir: Vec<PathBuf>,
+    /// Also time this function; or with a size, count it as an allocator (arg0 is its first argument)
+    #[arg(long, value_name = "[LIBRARY:]FUNCTION[:size=argN]")]
+    probe: Vec<CustomProbe>,
 }
 
 /// How a command wants its capture.
@@ -126,6 +129,7 @@ impl ProbeArgs {
             min_size: self.min_size.unwrap_or(0),
             frees: self.leaks,
             debug_folders: self.debug_dir.clone(),
+            custom: self.probe.clone(),
         }
     }
 }

@@ -37,6 +37,7 @@ impl Args {
                 }
             }
         };
+        modules.check_custom(&found)?;
         ensure!(
             found.iter().any(|module| module.armed_probes().next().is_some()),
             NOTHING_TO_PROBE
@@ -81,11 +82,10 @@ fn describe(module: &Module, out: &mut String) -> std::fmt::Result {
         let name = found.runtime.name;
         let probes: Vec<_> =
             module.armed_probes().filter(|(_, located)| located.runtime.name == name).collect();
-        let width =
-            probes.iter().map(|(_, located)| located.probe.function.len()).max().unwrap_or(0);
+        let width = probes.iter().map(|(_, it)| function(module, it).len()).max().unwrap_or(0);
         writeln!(out, "  {name}")?;
         for (_, located) in probes {
-            let (function, role) = (located.probe.function, role(located.probe.role));
+            let (function, role) = (function(module, located), role(located.probe.role));
             writeln!(
                 out,
                 "    {function:width$}  {:>#9x}  {role:10}  {}",
@@ -110,6 +110,13 @@ fn describe(module: &Module, out: &mut String) -> std::fmt::Result {
     writeln!(out)
 }
 
+/// The symbol that was found, where the probe gives a pattern.
+fn function(module: &Module, located: &Located) -> String {
+    let listed = located.probe.function;
+    let found = module.function_name(located.address).filter(|_| listed.ends_with('*'));
+    show::text(found.unwrap_or(listed)).to_string()
+}
+
 fn role(role: Role) -> &'static str {
     match role {
         Role::Allocation(allocation) => match allocation.path {
@@ -120,7 +127,7 @@ fn role(role: Role) -> &'static str {
         Role::Free(_) => "free",
         Role::Collection(_) | Role::Pauses(_) => "collection",
         Role::Refill(_) => "refill",
-        Role::Lookup(_) => "lookup",
+        Role::Lookup(_) => "timed",
     }
 }
 

@@ -33,8 +33,8 @@ impl Body {
     /// The cheapest instruction that runs exactly once a call while `arguments` still hold,
     /// and how far the stack pointer is below the return address there.
     pub fn entry(&self, arguments: &[Register]) -> (Instruction, u64) {
-        let mut depth = 0;
-        for instruction in self.instructions.iter().take(MAX_PROLOGUE) {
+        let (mut depth, code) = (0, &self.instructions[self.stack_check(arguments)..]);
+        for instruction in code.iter().take(MAX_PROLOGUE) {
             let is_rejoined = instruction.address() != self.addresses.start
                 && self.branch_targets().any(|target| target == instruction.address());
             if is_rejoined {
@@ -48,7 +48,27 @@ impl Body {
                 _ => break,
             }
         }
-        (self.instructions[0], 0)
+        (code[0], 0)
+    }
+
+    /// How many instructions at the start check for room on a stack that can grow. When there is
+    /// none, they branch to code that makes some and begins the call again.
+    fn stack_check(&self, arguments: &[Register]) -> usize {
+        let again = Flow::Jump(Destination::Address(self.addresses.start));
+        let restarts = |target| {
+            let code = self.instructions.iter().skip_while(|it| it.address() != target);
+            let mut flows = code.map(Instruction::flow).filter(|&flow| flow != Flow::Next);
+            matches!(flows.next(), Some(Flow::Call(_))) && flows.next() == Some(again)
+        };
+        let mut length = 0;
+        for (count, instruction) in (1..).zip(&self.instructions) {
+            match instruction.flow() {
+                Flow::Branch(target) if restarts(target) => length = count,
+                Flow::Next if instruction.stack_growth_keeping(arguments) == Some(0) => {}
+                _ => break,
+            }
+        }
+        length.min(self.instructions.len() - 1)
     }
 
     fn branch_targets(&self) -> impl Iterator<Item = u64> {
@@ -74,7 +94,11 @@ impl Binary {
 
     /// `None` unless a function starts at `start` and decodes cleanly.
     pub fn body(&self, start: u64) -> Option<Body> {
-        let addresses = self.function(start).filter(|function| function.start == start)?;
+        self.decode(self.function(start).filter(|function| function.start == start)?)
+    }
+
+    pub(super) fn decode(&self, addresses: Range<u64>) -> Option<Body> {
+        let start = addresses.start;
         self.code_offset(start).filter(|_| addresses.end - start <= MAX_FUNCTION_BYTES)?;
         let instructions: Vec<_> = x86::decode(&self.bytes(addresses.clone())?, start).collect();
         let body = Body { addresses, instructions };
@@ -103,19 +127,30 @@ impl Binary {
                     _ => None,
                 })
                 .filter(|to| !matches!(to, Destination::Address(at) if body.addresses.contains(at)))
+                .filter(|&to| !self.returns_first_argument(to))
                 .filter_map(|destination| self.resolve(destination))
                 .collect();
             for target in targets {
                 let is_new = !bodies.iter().any(|body| body.addresses.contains(&target));
                 if is_new && bodies.len() < MAX_BODIES {
-                    bodies.extend(
-                        self.function(target).and_then(|function| self.body(function.start)),
-                    );
+                    bodies.extend(match self.function(target) {
+                        Some(function) => self.body(function.start),
+                        None => self.bare_body(target),
+                    });
                 }
             }
             next += 1;
         }
         bodies
+    }
+
+    /// The function that this one jumps to, when it does nothing else but arrange the arguments.
+    pub fn forwards_to(&self, function: u64) -> Option<u64> {
+        let mut flows = self.body(function)?.instructions.into_iter().map(|it| it.flow());
+        match flows.find(|&flow| flow != Flow::Next)? {
+            Flow::Jump(destination) => self.resolve(destination).filter(|&to| to != function),
+            _ => None,
+        }
     }
 
     /// The functions of this file that a body calls or jumps to, once for each time.
@@ -173,10 +208,15 @@ impl Binary {
     ) -> impl Iterator<Item = Instruction> + 'a {
         body.instructions.iter().copied().filter(|instruction| match instruction.flow() {
             Flow::Jump(to) if !matches!(to, Destination::Address(at) if body.addresses.contains(&at)) => {
-                matches!(self.import_name(to), Some("memset" | "memcpy" | "memmove"))
+                self.returns_first_argument(to)
             }
             _ => false,
         })
+    }
+
+    fn returns_first_argument(&self, function: Destination) -> bool {
+        self.callee_at(function)
+            .is_some_and(|it| ["memset", "memcpy", "memmove"].contains(&it.name))
     }
 
     fn callee_at(&self, destination: Destination) -> Option<Callee<'_>> {

@@ -45,6 +45,14 @@ pub enum Rule {
     },
 }
 
+impl Rule {
+    /// `frame_bytes` includes the return address.
+    pub fn by_stack_pointer(frame_bytes: i32, saved: [Slot; 2]) -> Self {
+        let (cfa, return_address) = (Slot::Sum(0, frame_bytes), Slot::AtCfa(-8));
+        Self::Caller { cfa, return_address, saved, interrupted: false }
+    }
+}
+
 /// A value, in terms of `x86::FRAME_REGISTERS` by index.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Slot {

@@ -3,8 +3,10 @@
 //!
 //! Addresses here are the file's own virtual addresses, before any load bias.
 
+mod bare;
 mod code;
 mod debug;
+mod demangle;
 mod frames;
 mod references;
 mod source;
@@ -28,6 +30,7 @@ use object::{
 
 pub use code::Body;
 pub use debug::{BuildId, DebugLink, has_lines, shared_part_of};
+pub use demangle::demangle;
 pub use frames::{CallFrames, Rule, Slot};
 pub use source::section_of;
 use source::{Source, section_bytes};
@@ -53,6 +56,7 @@ pub struct Binary {
     /// The libraries that it asks for, and where it asks that they be looked for.
     pub needed: Vec<String>,
     pub search_path: Vec<String>,
+    section_names: Vec<String>,
     segments: Vec<Segment>,
 }
 
@@ -100,15 +104,32 @@ impl Binary {
         let needed = dynamic_strings(&elf, &[object::elf::DT_NEEDED]);
         let search_path = dynamic_strings(&elf, &[object::elf::DT_RUNPATH, object::elf::DT_RPATH]);
         let usdt = usdt::read(&elf);
+        let names = elf.sections().filter_map(|section| section.name().ok());
+        let section_names = names.filter(|name| name.len() < 64).map(String::from).collect();
         let is_program = elf.elf_header().e_type(endian) == object::elf::ET_EXEC
             || dynamic_strings(&elf, &[object::elf::DT_SONAME]).is_empty() && elf.entry() != 0;
         drop(elf);
         let path = path.into();
-        Ok(Self { file, path, is_program, symbols, frames, usdt, needed, search_path, segments })
+        Ok(Self {
+            file,
+            path,
+            is_program,
+            symbols,
+            frames,
+            usdt,
+            needed,
+            search_path,
+            section_names,
+            segments,
+        })
     }
 
     pub fn file_name(&self) -> std::borrow::Cow<'_, str> {
         self.path.file_name().unwrap_or_default().to_string_lossy()
+    }
+
+    pub fn has_section(&self, name: &str) -> bool {
+        self.section_names.iter().any(|known| known == name)
     }
 
     /// Where an address of code is in the file.
@@ -145,6 +166,11 @@ impl Binary {
         let offset = segment.file_offset + (addresses.start - segment.addresses.start);
         self.file.read_exact_at(&mut bytes, offset).ok()?;
         Some(bytes)
+    }
+
+    /// To the end of the segment, if that comes first.
+    pub fn bytes_from(&self, start: u64, at_most: u64) -> Option<Vec<u8>> {
+        self.bytes(start..start.saturating_add(at_most).min(self.segment_of(start)?.addresses.end))
     }
 
     fn segment_of(&self, address: u64) -> Option<&Segment> {

@@ -27,6 +27,14 @@ impl Binary {
         found
     }
 
+    /// The address of each copy of some data.
+    pub fn find_bytes<'a>(&'a self, data: &'a [u8]) -> impl Iterator<Item = u64> + 'a {
+        self.chunks(false).flat_map(move |(address, bytes)| {
+            let found = memchr::memmem::find_iter(&bytes, data).take(MAX_MATCHES);
+            found.map(|at| address + at as u64).collect::<Vec<_>>()
+        })
+    }
+
     /// The starts of the functions whose code takes an address within `data`.
     pub fn users_of(&self, data: &Range<u64>) -> BTreeSet<u64> {
         self.functions_mentioning(data, |body| {

@@ -86,6 +86,24 @@ impl Symbols {
         }
     }
 
+    /// Functions that are known in some other way.
+    pub fn add_functions(&mut self, functions: Vec<(&[u8], Range<u64>)>) {
+        for (name, Range { start: address, end }) in functions {
+            let size = end.checked_sub(address).and_then(|size| u32::try_from(size).ok());
+            if let (Some(size), Some(name)) = (size, self.add_name(name)) {
+                self.by_address.push(Entry {
+                    address,
+                    size,
+                    name,
+                    kind: STT_FUNC,
+                    is_global: true,
+                    is_separate: false,
+                });
+            }
+        }
+        self.index();
+    }
+
     fn add_imports(&mut self, elf: &Elf) {
         let Some(table) = elf.dynamic_symbol_table() else { return };
         let strings = string_table(elf, elf.elf_dynamic_symbol_table().string_section());

@@ -91,6 +91,35 @@ impl Instruction {
         self.0.mnemonic() == Mnemonic::Nop
     }
 
+    pub fn is_halt(&self) -> bool {
+        matches!(self.0.mnemonic(), Mnemonic::Hlt | Mnemonic::Ud2)
+    }
+
+    pub fn is_locked_add(&self) -> bool {
+        self.0.has_lock_prefix() && self.0.mnemonic() == Mnemonic::Xadd
+    }
+
+    pub fn pushes(&self, pushed: Register) -> bool {
+        self.0.mnemonic() == Mnemonic::Push && register(self.0.op0_register()) == Some(pushed)
+    }
+
+    /// The offset from `pointer` of the memory that it uses.
+    pub fn field_of(&self, pointer: Register) -> Option<u64> {
+        (register(self.0.memory_base()) == Some(pointer)).then(|| self.0.memory_displacement64())
+    }
+
+    /// How far it moves the stack pointer down, or `None` when that depends on other values.
+    pub fn stack_growth(&self) -> Option<i32> {
+        let amount = || i32::try_from(self.0.try_immediate(1).ok()? as i64).ok();
+        match (self.0.mnemonic(), self.0.op0_register()) {
+            (Mnemonic::Push | Mnemonic::Pop, _) => Some(-self.0.stack_pointer_increment()),
+            (Mnemonic::Sub, Operand::RSP) => amount(),
+            (Mnemonic::Add, Operand::RSP) => amount()?.checked_neg(),
+            (Mnemonic::Leave, _) | (_, Operand::RSP) => None,
+            _ => Some(0),
+        }
+    }
+
     /// Whether the kernel emulates it. Any other is single-stepped, at a second trap.
     pub fn is_emulated(&self) -> bool {
         let code = &self.0;

@@ -51,6 +51,7 @@ impl Runtime {
 
     pub fn owns(&self, function: &str) -> bool {
         self.work_of(function).is_some_and(|work| work != Work::Interpreting)
+            || super::malloc::is_standard(function)
             || self.probes.iter().any(|p| matches(p.function, function))
     }
 }
@@ -59,6 +60,13 @@ pub enum Mark {
     Symbol(&'static str),
     /// For a runtime that may be linked into a stripped executable.
     Text(&'static str),
+    /// A symbol, in a file where no runtime before this one has an allocation function.
+    Unclaimed(&'static str),
+    /// A section, in a file whose code is described by a table. Without that nothing is probed.
+    Table {
+        section: &'static str,
+        read: super::ReadCodeTable,
+    },
 }
 
 /// A function is recovered when exactly one fits all of its clues.
@@ -76,6 +84,9 @@ pub enum Clue {
     CalledBy(&'static str, usize),
     /// It has the USDT note of that name.
     Holds(&'static str),
+    /// For a function without strings: it uses the constant again and again, begins by reading
+    /// these fields behind an argument, and has many callers.
+    Shaped { constant: u64, pointer: Register, fields: &'static [u64] },
 }
 
 /// A function to probe. The governor arms each on its own.

@@ -1,13 +1,6 @@
 //! glibc's malloc. C++ `new` and Rust's default allocator get there too.
 
-use gcprobe_ebpf::Register;
-
-use super::{Clue::Says, *};
-
-const OLD_BLOCK: Block = Block::Replacing(Register::ARGUMENTS[0]);
-const fn returning(allocation: Allocation) -> Allocation {
-    allocation.block(Block::Returned)
-}
+use super::{Clue::Says, malloc::*, *};
 
 /// A small request that grows the heap is merely the one that found it full.
 const GROWTH: Path = Path::Rounded { from_bytes: 32 << 10 };
@@ -18,19 +11,17 @@ pub static GLIBC: Runtime = Runtime {
     marks: &[Mark::Symbol("gnu_get_libc_version"), Mark::Symbol("_int_malloc")],
     hidden: &[Hidden { function: "sysmalloc", clues: &[Says(&["old_top == initial_top (av)"])] }],
     probes: &[
-        Probe::allocation("malloc", returning(Allocation::of(0).layer(3)))
-            .needed_for("allocations"),
-        Probe::allocation("calloc", returning(Allocation::of(0).times(1).layer(2))),
-        Probe::allocation("realloc", Allocation::of(1).layer(2).block(OLD_BLOCK)),
-        Probe::allocation("reallocarray", Allocation::of(1).times(2).block(OLD_BLOCK)),
-        Probe::allocation("posix_memalign", Allocation::of(2).block(Block::Stored)),
-        Probe::allocation("aligned_alloc", returning(Allocation::of(1))),
-        Probe::allocation("memalign", returning(Allocation::of(1).layer(1))),
-        Probe::allocation("valloc", returning(Allocation::of(0))),
-        Probe::allocation("pvalloc", returning(Allocation::of(0))),
+        Probe::allocation("malloc", MALLOC.layer(3)).needed_for("allocations"),
+        Probe::allocation("calloc", CALLOC.layer(2)),
+        Probe::allocation("realloc", REALLOC.layer(2)),
+        Probe::allocation("posix_memalign", POSIX_MEMALIGN),
+        Probe::allocation("aligned_alloc", MEMALIGN),
+        Probe::allocation("memalign", MEMALIGN.layer(1)),
+        Probe::allocation("valloc", MALLOC),
+        Probe::allocation("pvalloc", MALLOC),
         Probe::allocation("sysmalloc", Allocation::of(0).layer(4).path(GROWTH))
             .needed_for("rare large allocations between samples"),
-        Probe::new("free", Role::Free(Register::ARGUMENTS[0])),
+        free("free"),
     ],
     parts: &[Part {
         functions: &[
@@ -51,7 +42,6 @@ pub static GLIBC: Runtime = Runtime {
     inspector: None,
     advice: Advice {
         large_objects: "Blocks of 128 KiB or more can cost an mmap and page faults each time.",
-        leak: "Free each block where its owner is done with it.",
-        ..Advice::NONE
+        ..ADVICE
     },
 };

@@ -54,6 +54,11 @@ pub trait Inspector: Send {
         None
     }
 
+    /// What a request to one of the runtime's allocation functions adds to `allocated_bytes`.
+    fn heap_bytes_of(&self, _size: u64) -> Option<u64> {
+        None
+    }
+
     fn heap_bytes(&mut self, _: &Process) -> Option<u64> {
         None
     }

@@ -101,7 +101,7 @@ impl Locator<'_> {
             && jumps().any(|(_, callee)| callee.start.is_none() && is_stand_in(callee.name))
     }
 
-    fn locate_in(&self, probe: Probe, body: Body) -> Located {
+    pub fn locate_in(&self, probe: Probe, body: Body) -> Located {
         let address = body.addresses.start;
         let bodies = self.binary.with_tails(body);
         let mut traps = self.traps(probe.role, &bodies, None);

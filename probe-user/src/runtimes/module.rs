@@ -3,21 +3,22 @@
 use std::{
     collections::BTreeSet,
     fs::File,
+    mem::discriminant,
     ops::Range,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use anyhow::Result;
-use gcprobe_ebpf::PEEKS;
+use gcprobe_ebpf::{PEEKS, Register};
 use rustc_hash::FxHashMap;
 
 use super::{
-    Counters, Located, Mark, RUNTIMES, Role, Runtime, Variables, Work, locate::Locator,
-    recover::Recovered,
+    CodeTable, Counters, CustomProbe, Located, Mark, RUNTIMES, Role, Runtime, Variables, Work,
+    custom::CUSTOM, locate::Locator, recover::Recovered,
 };
 use crate::{
-    elf::Binary,
+    elf::{Binary, Rule},
     target::{DebugFiles, DebugInfo, FileId, Mapping, Process, binary_with_libraries},
 };
 
@@ -33,6 +34,7 @@ pub struct Module {
     pub debug: DebugInfo,
     pub runtimes: Vec<Found>,
     pub probes: Vec<Arc<Located>>,
+    pub table: Option<Box<dyn CodeTable>>,
     recovered: Recovered,
 }
 
@@ -51,6 +53,8 @@ pub struct Class {
     pub work: Option<Work>,
     /// The index in `Module::probes` of the allocation function that it is part of.
     pub allocation: Option<u16>,
+    /// That function is the user's own, and all that it calls works for it.
+    pub is_pool: bool,
 }
 
 /// What the user asked for, as far as it changes the probes.
@@ -59,6 +63,7 @@ pub struct Wanted {
     pub min_size: u64,
     pub frees: bool,
     pub debug_folders: Vec<PathBuf>,
+    pub custom: Vec<CustomProbe>,
 }
 
 impl Module {
@@ -69,28 +74,72 @@ impl Module {
             debug,
             runtimes: Vec::new(),
             probes: Vec::new(),
+            table: None,
             recovered: Recovered::default(),
         };
         for runtime in RUNTIMES {
-            let is_present = runtime.marks.iter().any(|mark| match mark {
-                Mark::Symbol(name) => module.binary.symbols.has(name),
-                Mark::Text(text) => (module.binary.find_text(text).first())
-                    .is_some_and(|string| !module.binary.users_of(string).is_empty()),
-            });
-            if is_present {
-                module.add(runtime, wanted);
+            // A runtime may have several descriptions, of which the first that fits counts.
+            let is_new = module.runtimes.iter().all(|found| found.runtime.name != runtime.name);
+            match runtime.marks.iter().find(|mark| is_new && module.has(mark)) {
+                Some(Mark::Table { read, .. }) => match read(&module.binary) {
+                    Ok(table) => {
+                        module.binary.symbols.add_functions(table.functions());
+                        module.table = Some(table);
+                        module.add(runtime, wanted, Vec::new());
+                    }
+                    Err(reason) => module.runtimes.push(Found::bare(runtime, vec![reason])),
+                },
+                Some(Mark::Unclaimed(_)) => {
+                    let doubt = format!(
+                        "the allocator in {} was not recognised, so only its standard functions are seen",
+                        module.binary.file_name()
+                    );
+                    module.add(runtime, wanted, vec![doubt]);
+                }
+                Some(_) => module.add(runtime, wanted, Vec::new()),
+                None => {}
             }
         }
+        module.add_custom(wanted);
         module
     }
 
-    fn add(&mut self, runtime: &'static Runtime, wanted: &Wanted) {
+    fn has(&self, mark: &Mark) -> bool {
+        let allocates = |located: &Arc<Located>| matches!(located.probe.role, Role::Allocation(_));
+        match mark {
+            Mark::Symbol(name) => self.binary.symbols.has(name),
+            Mark::Text(text) => (self.binary.find_text(text).first())
+                .is_some_and(|string| !self.binary.users_of(string).is_empty()),
+            Mark::Unclaimed(name) => {
+                self.binary.symbols.has(name) && !self.probes.iter().any(allocates)
+            }
+            Mark::Table { section, .. } => self.binary.has_section(section),
+        }
+    }
+
+    fn add_custom(&mut self, wanted: &Wanted) {
+        let (binary, recovered) = (&self.binary, &self.recovered);
+        let locator = Locator { binary, recovered, runtime: &CUSTOM, variables: None, wanted };
+        let known = self.probes.len();
+        for custom in &wanted.custom {
+            for body in custom.starts(binary).into_iter().filter_map(|start| binary.body(start)) {
+                let table =
+                    self.table.as_ref().filter(|it| it.frames(body.addresses.start).is_some());
+                let probe = custom.probe(&table.map_or(Register::ARGUMENTS, |it| it.arguments()));
+                keep(&mut self.probes, locator.locate_in(probe, body));
+            }
+        }
+        if self.probes.len() > known {
+            self.runtimes.push(Found::bare(&CUSTOM, Vec::new()));
+        }
+    }
+
+    fn add(&mut self, runtime: &'static Runtime, wanted: &Wanted, mut missing: Vec<String>) {
         let binary = &self.binary;
         self.recovered.add(binary, runtime.hidden);
         let variables = runtime.counters.as_ref().and_then(|counters| variables(binary, counters));
         let recovered = &self.recovered;
         let locator = Locator { binary, recovered, runtime, variables: variables.as_ref(), wanted };
-        let mut missing = Vec::new();
         for &probe in runtime.probes {
             let versions = locator.locate(probe);
             let has_stand_in = || {
@@ -108,13 +157,15 @@ impl Module {
                     binary.file_name()
                 ));
             }
-            for located in versions {
-                // Aliases are one function.
-                if !self.probes.iter().any(|known| known.address == located.address) {
-                    self.probes.push(Arc::new(located));
-                }
-            }
+            versions.into_iter().for_each(|located| keep(&mut self.probes, located));
         }
+        // One that only passes its calls on would cost a second trap, and show nothing more.
+        let all = self.probes.clone();
+        self.probes.retain(|outer| {
+            let next = binary.forwards_to(outer.address).filter(|_| is_door(outer));
+            !all.iter()
+                .any(|inner| Some(inner.address) == next && is_door(inner) && is_like(inner, outer))
+        });
         let parts = runtime.parts.iter().filter(|part| part.work != Work::Interpreting);
         let patterns = parts.flat_map(|part| part.functions);
         let starts: Vec<u64> =
@@ -138,12 +189,16 @@ impl Module {
         let around = |located: &Located| located.extent.iter().any(|code| code.contains(&address));
         let is_own =
             |located: &Located| located.extent.first().is_some_and(|own| own.contains(&address));
-        let probes = || self.probes.iter().enumerate();
+        let is_custom = |located: &Located| located.runtime.name == CUSTOM.name;
+        // A function that is only timed is still the program's.
+        let probes = || self.probes.iter().enumerate().filter(|(_, p)| !is_custom(p) || is_door(p));
         let probed =
             probes().find(|(_, p)| is_own(p)).or_else(|| probes().find(|(_, p)| around(p)));
         let name = self.function_name(address);
         // A tail that has a name of its own is shared with other callers.
-        let probed = probed.filter(|(_, located)| is_own(located) || name.is_none());
+        let probed =
+            probed.filter(|(_, located)| is_own(located) || name.is_none() || is_custom(located));
+        let is_pool = probed.is_some_and(|(_, located)| is_custom(located));
         let (by_role, allocation) = match probed.map(|(index, located)| (index, located.probe.role))
         {
             Some((index, Role::Allocation(_))) => (Some(Work::Allocating), Some(index as u16)),
@@ -153,16 +208,26 @@ impl Module {
                 (None, None)
             }
         };
-        let by_name = |name| self.runtimes.iter().find_map(|found| found.runtime.work_of(name));
         let by_place = || self.runtimes.iter().any(|found| found.code.contains(&address));
         let work = by_role.or_else(|| match name {
-            Some(name) => by_name(name),
+            Some(name) => self.work_of(name),
             None if self.runtimes.iter().any(|found| found.runtime.interprets()) => {
                 Some(Work::Interpreting)
             }
             None => by_place().then_some(Work::Helping),
         });
-        Class { work, allocation }
+        Class { work, allocation, is_pool }
+    }
+
+    pub fn work_of(&self, function: &str) -> Option<Work> {
+        self.runtimes.iter().find_map(|found| found.runtime.work_of(function))
+    }
+
+    /// How to find the caller of the code at an address.
+    pub fn rule(&self, address: u64) -> Option<Rule> {
+        (self.binary.frames.rule(address))
+            .or_else(|| self.table.as_ref()?.rule(address))
+            .or_else(|| self.binary.derived_rule(address))
     }
 
     /// Every definition of a function, whether it has a symbol or was recovered.
@@ -177,6 +242,31 @@ impl Module {
     /// The probes that have something to trap.
     pub fn armed_probes(&self) -> impl Iterator<Item = (u16, &Arc<Located>)> {
         (0..).zip(&self.probes).filter(|(_, located)| !located.traps.is_empty())
+    }
+}
+
+impl Found {
+    fn bare(runtime: &'static Runtime, missing: Vec<String>) -> Self {
+        Self { runtime, variables: None, missing, code: 0..0 }
+    }
+}
+
+/// Aliases are one function.
+fn keep(probes: &mut Vec<Arc<Located>>, new: Located) {
+    if !probes.iter().any(|known| known.address == new.address && is_like(known, &new)) {
+        probes.push(Arc::new(new));
+    }
+}
+
+fn is_like(one: &Located, other: &Located) -> bool {
+    discriminant(&one.probe.role) == discriminant(&other.probe.role)
+}
+
+/// Programs call it to get memory or to give it back.
+fn is_door(located: &Located) -> bool {
+    match located.probe.role {
+        Role::Allocation(allocation) => allocation.path == super::Path::Entry,
+        role => matches!(role, Role::Free(_)),
     }
 }
 
@@ -203,6 +293,14 @@ pub struct Modules {
 impl Modules {
     pub fn new(wanted: Wanted) -> Self {
         Self { debug_files: DebugFiles::new(&wanted.debug_folders), wanted, ..Self::default() }
+    }
+
+    /// Fails for a `--probe` whose function is in none of these.
+    pub fn check_custom(&self, modules: &[Arc<Module>]) -> Result<()> {
+        self.wanted
+            .custom
+            .iter()
+            .try_for_each(|custom| custom.check(modules.iter().map(Arc::as_ref)))
     }
 
     /// A program that is not running, with the libraries that it would load.

@@ -53,6 +53,18 @@ impl Recovered {
             Clue::Holds(note) => (binary.usdt.iter().filter(|usdt| usdt.name == note))
                 .filter_map(|usdt| binary.function_of_note(usdt))
                 .collect(),
+            Clue::Shaped { constant, pointer, fields } => {
+                let fits = |start: &u64| {
+                    let code =
+                        binary.body(*start).map(|body| body.instructions).unwrap_or_default();
+                    let reads =
+                        |&field| code.iter().take(24).any(|it| it.field_of(pointer) == Some(field));
+                    code.iter().filter(|it| it.data_address() == Some(constant)).count() >= 3
+                        && fields.iter().all(reads)
+                        && binary.callers_of(*start, 1).len() >= 4
+                };
+                binary.users_of(&(constant..constant + 1)).into_iter().filter(fits).collect()
+            }
             Clue::CalledBy(caller, times) => {
                 let mut calls = BTreeMap::<u64, usize>::new();
                 for body in self.starts(binary, caller).into_iter().filter_map(|at| binary.body(at))
@@ -72,6 +84,7 @@ impl Recovered {
             Clue::Says(texts) => format!("uses \"{}\"", texts[0]),
             Clue::Calls(callee, _) => format!("calls {callee}"),
             Clue::Holds(note) => format!("has the note {note}"),
+            Clue::Shaped { constant, .. } => format!("has its shape and uses {constant:#x}"),
             Clue::CalledBy(caller, _) => format!("is called by {caller}"),
         });
         format!("no symbol; the only function that {}", clues.collect::<Vec<_>>().join(" and "))

@@ -7,6 +7,7 @@ use crate::{profile::Name, target::Process};
 pub struct Seen<'a> {
     /// It has run on since, so only what does not change may be read from it.
     pub process: &'a Process,
+    pub tid: u32,
     pub values: [u64; MAX_VALUES],
 }
 
@@ -127,6 +128,12 @@ pub struct Batch {
 }
 
 pub enum Weight {
+    /// Bytes that the runtime's allocation functions take in too. They count only where those
+    /// can't answer: for one large call, or at a site that they have never seen.
+    Shared {
+        bytes: u64,
+        is_one_call: bool,
+    },
     Bytes(u64),
     /// What a counter of bytes has grown by since the last hit. `counter` tells several apart,
     /// such as one for each thread.

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use indexmap::IndexSet;
+
 use super::{Mark, RUNTIMES};
 use crate::{
     elf::Binary,
@@ -43,7 +45,7 @@ pub fn survey() -> Vec<Candidate> {
         let present: Vec<_> =
             mappings.iter().filter_map(|m| runtimes_in(&process, m)).flatten().collect();
         if !mappings.is_empty() {
-            let names = RUNTIMES.iter().map(|runtime| runtime.name);
+            let names = IndexSet::<_>::from_iter(RUNTIMES.iter().map(|it| it.name)).into_iter();
             found.push((process, cpu_ns, names.filter(|name| present.contains(name)).collect()));
         }
     }
@@ -69,7 +71,11 @@ pub fn survey() -> Vec<Candidate> {
 
 /// Leaves out the loader, which every process has.
 fn marked(binary: &Binary) -> Vec<&'static str> {
-    let is_marked = |mark: &Mark| matches!(mark, Mark::Symbol(name) if binary.symbols.has(name));
+    let is_marked = |mark: &Mark| match mark {
+        Mark::Symbol(name) => binary.symbols.has(name),
+        Mark::Table { section, .. } => binary.has_section(section),
+        Mark::Text(_) | Mark::Unclaimed(_) => false,
+    };
     (RUNTIMES.iter().filter(|runtime| runtime.name != super::loader::LOADER.name))
         .filter(|runtime| runtime.marks.iter().any(is_marked))
         .map(|runtime| runtime.name)

@@ -68,6 +68,7 @@ pub fn is_wrapper(function: &str, file: Option<&str>) -> bool {
         function.split_once(" as ").filter(|(owner, _)| owner.len() <= "<&[T]".len());
     let path = generic_owner.map_or(function.trim_start_matches('<'), |(_, rest)| rest);
     NAMES.contains(&function.trim_start_matches("__GI_").trim_start_matches('_'))
+        || function.contains(" as core::alloc::global::GlobalAlloc>")
         || PREFIXES.iter().any(|prefix| path.starts_with(prefix))
         || file.is_some_and(|file| LIBRARY_SOURCES.iter().any(|folder| file.contains(folder)))
 }
@@ -83,6 +84,7 @@ mod tests {
             "std::vector<int>::_M_realloc_insert",
             "<alloc::string::String as core::clone::Clone>::clone",
             "<T as alloc::slice::ConvertVec>::to_vec",
+            "<mimalloc::MiMalloc as core::alloc::global::GlobalAlloc>::alloc",
             "__strdup",
         ] {
             assert!(is_wrapper(wrapper, None), "{wrapper}");

@@ -1,8 +1,8 @@
 //! The function, file and line at an address, with the functions that were inlined there.
 
-use super::{demangle, dwarf::Dwarf};
+use super::dwarf::Dwarf;
 use crate::{
-    elf::Rule,
+    elf::{Rule, demangle},
     profile::{Frame, FrameKind, Name},
     runtimes::{Module, Work, is_standard_library, is_wrapper},
 };
@@ -38,6 +38,14 @@ impl Lines {
     /// Innermost first, and never empty.
     pub fn frames(&self, module: &Module, address: u64, is_return: bool) -> Vec<Frame> {
         let work = module.class(address).work;
+        if let Some(frames) = module.table.as_ref().and_then(|table| table.frames(address)) {
+            let placed = |frame: Frame| {
+                let work = if frame.inlined { module.work_of(&frame.function) } else { work };
+                let kind = work.map_or(FrameKind::Program, Work::frame_kind);
+                Frame { module: Some(self.path.clone()), kind, ..frame }
+            };
+            return frames.into_iter().map(placed).collect();
+        }
         let mut frames = self.dwarf_frames(address).unwrap_or_default();
         let mut outer = frames.pop().unwrap_or_default();
         // The symbol is the name that the program's other tools show.

@@ -3,7 +3,6 @@
 //! Unwinding runs beside the rings and must keep up with them, so it yields only numbers. Naming
 //! reads debug information, which can take seconds, and runs on a thread of its own.
 
-mod demangle;
 mod dwarf;
 #[cfg(test)]
 mod hostile;
@@ -16,7 +15,6 @@ mod space;
 mod table;
 mod unwind;
 
-pub use demangle::demangle;
 pub use namer::{Namer, Unnamed};
 pub use perf_map::PerfMap;
 pub use source::SourceNames;

@@ -16,6 +16,7 @@ use super::{
     table::{Place, RawStack},
 };
 use crate::{
+    elf::demangle,
     profile::{Catalog, Frame, FrameId, Live, Name, Site, SiteId, Stack, StackId, Tick},
     runtimes::Module,
 };
@@ -99,8 +100,8 @@ impl Namer {
         }
         for raw in &unnamed.sites {
             let (stack, called) = &self.stack_ids[raw.stack.0 as usize];
-            let api =
-                called.clone().filter(|called| raw.runtime.owns(called)).unwrap_or(raw.api.into());
+            let called = called.as_deref().filter(|called| raw.runtime.owns(called));
+            let api = demangle(called.unwrap_or(raw.api).trim_end_matches('*')).into();
             let site = Site {
                 stack: *stack,
                 probe: raw.probe,
@@ -191,7 +192,9 @@ impl Namer {
         let (module, return_address) = self.spots[spot.0 as usize].call.clone()?;
         let module = module.upgrade()?;
         let callee = module.binary.callee(return_address)?;
-        let Some(start) = callee.start.filter(|&start| module.class(start).work.is_none()) else {
+        let is_probed = |start| module.probes.iter().any(|located| located.address == start);
+        let is_programs = |&start: &u64| module.class(start).work.is_none() && !is_probed(start);
+        let Some(start) = callee.start.filter(is_programs) else {
             return Some((Vec::new(), Some(self.text(callee.name.into()))));
         };
         let (address, called) = match module.binary.tail_calls(start)[..] {

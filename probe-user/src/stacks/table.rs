@@ -133,7 +133,7 @@ impl Stacks {
         if self.spots.len() >= MAX_SPOTS {
             return SpotId::OTHER;
         }
-        let rule = module.binary.frames.rule(address);
+        let rule = module.rule(address);
         let spot = Spot { rule, class: module.class(address), module: Some(module.id) };
         let id = self.add_spot(spot, Place::Code { module: module.clone(), address, is_return });
         self.spot_ids.insert(key, id);

@@ -246,10 +246,5 @@ impl Unwinding for Inspected<'_> {
 }
 
 fn at_depth(stack_depth: u64) -> Rule {
-    Rule::Caller {
-        cfa: Slot::Sum(SP, (stack_depth + WORD) as i32),
-        return_address: Slot::AtCfa(-8),
-        saved: [Slot::Unchanged; 2],
-        interrupted: false,
-    }
+    Rule::by_stack_pointer((stack_depth + WORD) as i32, [Slot::Unchanged; 2])
 }

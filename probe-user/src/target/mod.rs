@@ -15,4 +15,4 @@ pub use files::FileId;
 pub use launch::{Launch, Launched};
 pub use libraries::binary_with_libraries;
 pub use process::{Mapping, Process, all_pids};
-pub use selector::{Selector, Target};
+pub use selector::{Selector, Target, read_binary};

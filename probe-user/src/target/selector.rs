@@ -59,7 +59,7 @@ pub(super) fn find_program(typed: &Path) -> Result<PathBuf> {
     Ok(std::path::absolute(path)?)
 }
 
-pub(super) fn read_binary(path: &Path) -> Result<Binary> {
+pub fn read_binary(path: &Path) -> Result<Binary> {
     let file =
         files::open_regular(path).with_context(|| format!("can't read {}", path.display()))?;
     Binary::read(file, &fs::canonicalize(path)?)

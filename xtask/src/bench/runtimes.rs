@@ -41,6 +41,11 @@ const ROWS: &[Row] = &[
             --no-logfile-per-isolate --logfile=+ orders.js {N}",
         brief: 300_000,
     },
+    Row { runtime: "jemalloc", line: "churn_jemalloc {N}", brief: 1_000_000 },
+    Row { runtime: "mimalloc", line: "churn_mimalloc {N}", brief: 1_000_000 },
+    Row { runtime: "tcmalloc", line: "churn_tcmalloc {N}", brief: 1_000_000 },
+    Row { runtime: "musl", line: "churn_musl {N}", brief: 200_000 },
+    Row { runtime: "Go", line: "orders_stripped {N}", brief: 1_000_000 },
 ];
 
 pub fn default_mode(lab: &Lab) -> Result<Table> {

@@ -6,7 +6,7 @@ use super::{Caller, Events, Record};
 use crate::{
     capture::{
         points::{Known, Points},
-        tally::What,
+        tally::{Rows, What},
         traced::{LastAllocation, Traced},
     },
     profile::{Accuracy, Thread},
@@ -35,6 +35,7 @@ impl Events {
         let seen = self.own_calls.entry(known.spec.key).or_default();
         seen.0 += 1;
         let this = LastAllocation {
+            runtime: known.runtime,
             stack: caller.stack,
             size: event.size,
             layer: allocation.layer,
@@ -44,9 +45,16 @@ impl Events {
             has_old_block: old_block(allocation, record).is_some_and(|address| address != 0),
         };
         let is_refill = matches!(allocation.path, Path::Refill { .. });
-        if let Some(outer) = traced.thread(event.tid).last_allocation
+        let through = caller.through.filter(|outer| outer.runtime == known.runtime);
+        let last = traced.thread(event.tid).last_allocation;
+        let is_backing = caller.is_backing(known)
+            || last.is_some_and(|outer| {
+                outer.runtime != this.runtime && continues(&outer, &this, || true)
+            });
+        if let Some(outer) = last
+            && outer.runtime == this.runtime
             && continues(&outer, &this, || {
-                caller.through.is_some() || could_have_jumped(&outer, &this, known, traced)
+                through.is_some() || could_have_jumped(&outer, &this, known, traced)
             })
         {
             let deeper = LastAllocation { layer: this.layer, probe: this.probe, ..outer };
@@ -61,14 +69,15 @@ impl Events {
         let is_seen_outside = |outer: &Known| {
             is_refill || in_window || traced.estimator.sees_every_call(outer.spec.key)
         };
-        if caller.through.is_some_and(is_seen_outside) {
+        if through.is_some_and(is_seen_outside) {
             return;
         }
         seen.1 += 1;
         traced.thread(event.tid).last_allocation = Some(this);
 
-        let entry = caller.through.unwrap_or(known);
+        let entry = through.unwrap_or(known);
         let (site, other) = (self.site(entry, caller.stack), self.site(entry, Stacks::OTHER));
+        self.called_sites.insert(site);
         let is_wanted = event.size >= self.min_size;
         if trap_follows_block(known) {
             let replaces = old_block(allocation, record);
@@ -91,6 +100,9 @@ impl Events {
         let heap_bytes = variables.map(|(v, _)| {
             if is_rounded || is_refill { event.size } else { (v.heap_bytes_of)(event.size) }
         });
+        let inspected = || traced.subject.inspect(known.runtime, |it| it.heap_bytes_of(event.size));
+        let heap_bytes = heap_bytes.or_else(|| inspected().filter(|_| self.min_size == 0)?);
+        let (site, other) = if is_backing { (Rows::BACKING, Rows::BACKING) } else { (site, other) };
         let batch = match allocation.path {
             Path::Refill { guessed_bytes } => {
                 Some((guessed_bytes as f64 / event.size.max(1) as f64).max(1.0))
@@ -108,6 +120,41 @@ impl Events {
         let is_whole = allocation.path == Path::Entry || traced.sees_all_entries(known.runtime);
         let accuracy = if is_whole { Accuracy::Exact } else { Accuracy::Estimate };
         traced.estimator.observe(record.sample(known, what), in_window, accuracy, &mut self.rows);
+    }
+
+    /// Whether the allocation functions' own probes account for a `Weight::Shared`.
+    pub(super) fn is_answered_by_calls(
+        &mut self,
+        record: &Record,
+        known: &Known,
+        caller: &Caller,
+        is_one_call: bool,
+        traced: &mut Traced,
+    ) -> bool {
+        let (tid, at_ns) = (record.event.tid, record.event.at_ns);
+        let is_this_call = |call: &LastAllocation| {
+            call.stack == caller.stack
+                && !(call.in_window && at_ns > call.at_ns + LAYER_CROSSING_NS)
+        };
+        let has_functions = (known.module.runtimes.iter())
+            .any(|it| it.runtime.name == known.located.runtime.name && it.missing.is_empty());
+        if has_functions && (record.in_window() || traced.sees_all_entries(known.runtime)) {
+            return true;
+        }
+        match traced.thread(tid).last_allocation.filter(is_this_call) {
+            Some(call) if is_one_call && call.in_window => {
+                traced.estimator.confirm(tid, call.at_ns, &mut self.rows);
+                true
+            }
+            Some(call) if at_ns < call.at_ns + LAYER_CROSSING_NS => true,
+            _ if is_one_call => {
+                caller.through.is_some_and(|it| traced.estimator.sees_every_call(it.spec.key))
+            }
+            _ => {
+                let site = self.site(known, caller.stack);
+                self.called_sites.contains(&site)
+            }
+        }
     }
 
     /// Keeps totals right when a ring was full. Only the stacks are gone.

@@ -10,7 +10,7 @@ mod stack;
 
 use gcprobe_ebpf::{Event, Register};
 pub use record::Record;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     keys::Keys,
@@ -36,6 +36,8 @@ pub struct Events {
     cpu_period_ns: u64,
     /// For each allocation probe, how many events came and how many were calls of their own.
     own_calls: FxHashMap<ProbeKey, (u64, u64)>,
+    /// Where an allocation function has been seen to be called.
+    called_sites: FxHashSet<SiteId>,
 }
 
 /// A stack cut at the runtime's door.
@@ -45,6 +47,14 @@ struct Caller<'a> {
     through: Option<&'a Known>,
     was_asked_to_collect: bool,
     is_collecting: bool,
+    is_in_pool: bool,
+}
+
+impl Caller<'_> {
+    /// Whether another allocator is getting memory to hand out, which is counted when it does.
+    fn is_backing(&self, known: &Known) -> bool {
+        self.is_in_pool || self.through.is_some_and(|outer| outer.runtime != known.runtime)
+    }
 }
 
 impl Events {
@@ -57,6 +67,7 @@ impl Events {
             min_size,
             cpu_period_ns,
             own_calls: FxHashMap::default(),
+            called_sites: FxHashSet::default(),
         }
     }
 
@@ -132,6 +143,7 @@ impl Events {
         let works = || spots.iter().filter_map(|&spot| work(spot));
         let was_asked_to_collect = works().any(|work| work == Work::CollectingOnRequest);
         let is_collecting = works().any(|work| matches!(work, Work::Collecting(_)));
+        let is_in_pool = spots[1..].iter().any(|&spot| self.stacks.spot(spot).class.is_pool);
         // A runtime's own thread has no caller outside it.
         let outside = &spots[inside.min(spots.len() - 1)..];
         Caller {
@@ -139,6 +151,7 @@ impl Events {
             through,
             was_asked_to_collect,
             is_collecting,
+            is_in_pool,
         }
     }
 

@@ -4,7 +4,7 @@ use super::{Caller, Events, Record};
 use crate::{
     capture::{
         points::Known,
-        tally::{Marked, Sample, What},
+        tally::{Marked, Rows, Sample, What},
         traced::Traced,
     },
     profile::Accuracy,
@@ -25,7 +25,11 @@ impl Events {
         traced: &mut Traced,
     ) {
         let Some(marker) = trap.marker else { return };
-        let seen = Seen { process: &traced.subject.process, values: trap.values(record.event) };
+        let seen = Seen {
+            process: &traced.subject.process,
+            tid: record.event.tid,
+            values: trap.values(record.event),
+        };
         let mut detail = (marker.describe)(&seen);
         if caller.as_ref().is_some_and(|caller| caller.was_asked_to_collect) {
             detail.explicit = Some(true);
@@ -60,12 +64,23 @@ impl Events {
         caller: &Caller,
         traced: &mut Traced,
     ) {
-        let seen = Seen { process: &traced.subject.process, values: trap.values(record.event) };
+        let seen = Seen {
+            process: &traced.subject.process,
+            tid: record.event.tid,
+            values: trap.values(record.event),
+        };
         let Some(mut batch) = (refill.weigh)(&seen) else { return };
         let is_inspected =
             traced.subject.inspect(known.runtime, |it| it.weigh(&seen, &mut batch)).is_some();
+        let is_one_call = matches!(batch.weight, Weight::Shared { is_one_call: true, .. });
         let bytes = match batch.weight {
             Weight::Bytes(bytes) => bytes,
+            Weight::Shared { bytes, .. } => {
+                if self.is_answered_by_calls(record, known, caller, is_one_call, traced) {
+                    return;
+                }
+                bytes
+            }
             Weight::Growth { counter, bytes } => {
                 if traced.refill_counters.len() >= MAX_COUNTERS {
                     traced.refill_counters.clear();
@@ -81,14 +96,21 @@ impl Events {
         }
         traced.thread(tid);
         let has_counter = is_inspected || traced.subject.variables.contains_key(&known.runtime);
+        let (site, other) = match caller.is_backing(known) {
+            true => (Rows::BACKING, Rows::BACKING),
+            false => (
+                self.typed_site(known, caller.stack, batch.type_name),
+                self.site(known, Stacks::OTHER),
+            ),
+        };
         let what = What::Allocation {
-            site: self.typed_site(known, caller.stack, batch.type_name),
-            other: self.site(known, Stacks::OTHER),
+            site,
+            other,
             size,
             rounded: true,
             // Under --min-size the runtime's counter has bytes that we leave out.
             heap_bytes: (has_counter && self.min_size == 0).then_some(size),
-            batch: Some(bytes as f64 / size as f64),
+            batch: (!is_one_call).then(|| bytes as f64 / size as f64),
         };
         let sample = record.sample(known, what);
         traced.estimator.observe(sample, record.in_window(), Accuracy::Estimate, &mut self.rows);

@@ -112,6 +112,10 @@ pub struct Rows {
 }
 
 impl Rows {
+    /// Memory that one allocator takes from another. It has its share of that one's counter, but
+    /// no row: the program's requests for it are counted instead.
+    pub const BACKING: SiteId = SiteId(u32::MAX);
+
     /// Counts a sample as `calls` calls.
     pub fn add(&mut self, sample: &Sample, calls: u64, accuracy: Accuracy) {
         let (thread, at_ns) = (sample.thread, sample.at_ns.saturating_sub(self.origin_ns));
@@ -185,6 +189,7 @@ impl Rows {
     /// Moves the rows into a tick.
     pub fn cut(&mut self, tick: &mut Tick) {
         tick.overhead_ns = std::mem::take(&mut self.overhead_ns);
+        self.allocations.retain(|&(site, _), _| site != Self::BACKING);
         tick.allocations = self.allocations.drain().map(|(_, row)| row).collect();
         let with_keys =
             |(row, keys): (Lookups, FxHashMap<_, _>)| Lookups { keys: Vec::from_iter(keys), ..row };

@@ -1,0 +1,83 @@
+//! Code without unwind entries, as in musl: its extent and its frames, read from its instructions.
+
+use rustc_hash::FxHashSet;
+
+use super::{
+    Binary, Body, Rule, Slot,
+    x86::{self, Destination, FRAME_REGISTERS, Flow},
+};
+
+/// A jump that goes further leaves the function.
+const MAX_BARE_BYTES: u64 = 8 << 10;
+const WORD: i32 = 8;
+
+/// A frame at one instruction.
+#[derive(Clone, Copy)]
+struct Frame {
+    /// From the stack pointer up to the caller's.
+    bytes: i32,
+    saved: [Slot; 2],
+}
+
+impl Binary {
+    /// The function that a jump in known code leads to, where nothing marks its end. It ends at the
+    /// first exit that no branch goes beyond.
+    pub(super) fn bare_body(&self, start: u64) -> Option<Body> {
+        let bytes = self.bytes_from(start, MAX_BARE_BYTES)?;
+        let (end, mut furthest) = (start + bytes.len() as u64, start);
+        for instruction in x86::decode(&bytes, start) {
+            let flow = instruction.flow();
+            if let Flow::Branch(target) | Flow::Jump(Destination::Address(target)) = flow
+                && target < end
+                && self.function(target).is_none()
+            {
+                furthest = furthest.max(target);
+            }
+            let is_exit = matches!(flow, Flow::Return | Flow::Jump(_)) || instruction.is_halt();
+            if is_exit && instruction.end() > furthest {
+                return self.decode(start..instruction.end());
+            }
+        }
+        None
+    }
+
+    /// Follows the stack pointer from the start of the function around `address`.
+    pub fn derived_rule(&self, address: u64) -> Option<Rule> {
+        let code = self.body(self.function(address)?.start)?.instructions;
+        let index_of = |address| code.partition_point(|it| it.end() <= address);
+        let (wanted, mut seen) = (index_of(address), FxHashSet::default());
+        let mut paths = vec![(0, Frame { bytes: WORD, saved: [Slot::Unchanged; 2] })];
+        while let Some((index, mut frame)) = paths.pop() {
+            let Some(instruction) = code.get(index).filter(|_| seen.insert(index)) else {
+                continue;
+            };
+            if index == wanted {
+                return Some(Rule::by_stack_pointer(frame.bytes, frame.saved));
+            }
+            let Some(bytes) = instruction.stack_growth().and_then(|by| frame.bytes.checked_add(by))
+            else {
+                continue;
+            };
+            frame.bytes = bytes;
+            for (slot, (_, register)) in frame.saved.iter_mut().zip(&FRAME_REGISTERS[1..]) {
+                if *slot == Slot::Unchanged && instruction.pushes(*register) {
+                    *slot = Slot::AtCfa(bytes.wrapping_neg());
+                }
+            }
+            let flow = instruction.flow();
+            // Taken last: after a call that never returns comes code with another frame.
+            if !matches!(flow, Flow::Return | Flow::Jump(_)) && !instruction.is_halt() {
+                paths.insert(
+                    if matches!(flow, Flow::Call(_)) { 0 } else { paths.len() },
+                    (index + 1, frame),
+                );
+            }
+            if let Flow::Branch(target) | Flow::Jump(Destination::Address(target)) = flow
+                && target >= code[0].address()
+            {
+                paths.push((index_of(target), frame));
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,28 @@
+//! gperftools' tcmalloc. The standard functions and C++'s operators are aliases of its own.
+
+use super::{malloc::*, *};
+
+pub static TCMALLOC: Runtime = Runtime {
+    name: "tcmalloc",
+    marks: &[Mark::Symbol("tc_malloc")],
+    probes: &layered([
+        Probe::allocation("tc_newarray*", MALLOC),
+        Probe::allocation("tc_new*", MALLOC),
+        Probe::allocation("tc_posix_memalign", POSIX_MEMALIGN),
+        Probe::allocation("tc_valloc", MALLOC),
+        Probe::allocation("tc_memalign", MEMALIGN),
+        Probe::allocation("tc_calloc", CALLOC),
+        Probe::allocation("tc_realloc", REALLOC),
+        Probe::allocation("tc_malloc", MALLOC).needed_for("allocations"),
+        Probe::allocation("tc_malloc_skip_new_handler", MALLOC),
+        free("tc_free*"),
+        free("tc_cfree"),
+        free("tc_delete*"),
+    ]),
+    parts: &[Part { functions: &["tc_*", "_ZN8tcmalloc*"], work: Work::Helping }],
+    advice: Advice {
+        large_objects: "Blocks over 256 KiB come from the page heap, under a lock that all threads share.",
+        ..ADVICE
+    },
+    ..Runtime::EMPTY
+};

@@ -1,0 +1,55 @@
+//! `--probe`: a pool allocator of the user's own, and timed functions.
+
+use crate::support::*;
+
+#[test]
+fn a_pool_is_counted_and_the_memory_behind_it_is_not_counted_again() {
+    let run = record(&["--exact", "--probe", "pool:pool_get:size=arg1"], &[&workload("pool")]);
+    run.counted_functions().for_each(|function| run.assert_exact(function));
+    assert_eq!(run.report.sites[0].function, "add_node");
+    assert_eq!(run.report.site("add_node").runtime, "custom");
+    assert_eq!(run.report.site("write_log").runtime, "glibc");
+    let bytes: u64 = run.report.sites.iter().map(|site| site.bytes).sum();
+    // What is left is the buffer of stdout.
+    assert_near("bytes", bytes as f64, run.truth("bytes"), 0.01);
+}
+
+#[test]
+fn a_hot_pool_is_sampled_within_the_budget() {
+    let run = record(&["--probe=pool_get:size=arg1"], &[&workload("pool"), "1000000", "1000"]);
+    assert_eq!(run.report.sites[0].function, "add_node");
+    assert_ne!(run.report.sites[0].accuracy, Accuracy::Exact);
+    assert!(run.report.other["overhead_share"].as_f64().unwrap() < 0.03);
+}
+
+#[test]
+fn a_function_without_a_size_is_timed_and_keeps_its_own_allocations() {
+    let run = record(&["--exact", "--probe", "check_graph"], &[&workload("pool")]);
+    let timed = run.report.lookup("check_graph", "main");
+    assert_eq!(timed.calls as f64, run.truth("sites/check_graph/calls"));
+    assert_near("time", timed.total_ns as f64 / 1e9, run.truth("checking_s"), 0.15);
+    run.assert_exact("check_graph");
+    assert_eq!(run.report.verdicts(), [""; 0]);
+}
+
+#[test]
+fn probes_lists_a_function_by_its_name_in_the_source() {
+    let listed =
+        stdout_of(gcprobe().args(["probes", "--probe=rows::build_row", &workload("rows")]));
+    let (_, custom) = listed.split_once("  custom\n").unwrap();
+    assert!(custom.lines().next().unwrap().contains("rows::build_row"), "{listed}");
+}
+
+#[test]
+fn a_function_that_is_found_nowhere_is_refused_before_the_command_runs() {
+    let (pool, folder) = (workload("pool"), tempfile::tempdir().unwrap());
+    for (probe, words) in [
+        ("pool_gte", "no function pool_gte was found"),
+        ("libc:pool_get", "no function pool_get of libc was found"),
+    ] {
+        let mut record = gcprobe();
+        record.args(["record", "--probe", probe, "-o"]).arg(folder.path().join("recording"));
+        let said = refusal_of(record.args(["--", &pool]));
+        assert!(said.contains(words), "{said}");
+    }
+}
