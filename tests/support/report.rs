@@ -51,7 +51,6 @@ pub struct Site {
     pub runtime: String,
     #[serde(rename = "type")]
     pub type_name: Option<String>,
-    pub runtime: String,
     pub calls: u64,
     pub bytes: u64,
     pub rounded: bool,

@@ -189,7 +189,7 @@ impl Rows {
     /// Moves the rows into a tick.
     pub fn cut(&mut self, tick: &mut Tick) {
         tick.overhead_ns = std::mem::take(&mut self.overhead_ns);
-        self.allocations.retain(|&(site, _), _| site != Self::BACKING);
+        self.allocations.retain(|&(site, ..), _| site != Self::BACKING);
         tick.allocations = self.allocations.drain().map(|(_, row)| row).collect();
         let with_keys =
             |(row, keys): (Lookups, FxHashMap<_, _>)| Lookups { keys: Vec::from_iter(keys), ..row };
