@@ -82,10 +82,15 @@ fn jemallocs_own_counters_give_the_total_at_any_rate() {
     assert_near("bytes", bytes as f64, run.truth("heap_bytes_allocated"), 0.1);
 }
 
+/// jemalloc's slow path comes every 64 KiB, so the hottest loop would take that out of the budget too.
 #[test]
-fn jemalloc_shows_rare_large_requests_between_windows() {
-    let run = record_with(&[("LD_PRELOAD", "libjemalloc.so.2")], &[], &[&workload("rare_growth")]);
-    let seen = run.report.allocated_by("load_snapshot");
-    assert_eq!(seen.calls as f64, run.truth("sites/load_snapshot/calls"));
-    assert_near("bytes", seen.bytes as f64, run.truth("sites/load_snapshot/bytes"), 0.01);
+fn slow_paths_show_rare_large_requests_between_windows() {
+    for (library, steps) in [("libjemalloc.so.2", "2000"), ("libtcmalloc_minimal.so.4", "0")] {
+        let command = [&workload("rare_growth"), "2", steps];
+        let run = record_with(&[("LD_PRELOAD", library)], &[], &command);
+        assert_ne!(run.report.allocated_by("hot_loop").accuracy, Accuracy::Exact);
+        let seen = run.report.allocated_by("load_snapshot");
+        assert_eq!(seen.calls as f64, run.truth("sites/load_snapshot/calls"), "{library}");
+        assert_near("bytes", seen.bytes as f64, run.truth("sites/load_snapshot/bytes"), 0.01);
+    }
 }

@@ -15,6 +15,15 @@ fn a_pool_is_counted_and_the_memory_behind_it_is_not_counted_again() {
 }
 
 #[test]
+fn a_size_that_is_an_int_is_read_as_one_and_a_pool_claims_no_live_bytes() {
+    let run = record(&["--leaks", "--probe=label_get:size=arg0"], &[&workload("pool")]);
+    let site = run.report.site("add_label");
+    assert_eq!((site.calls, site.bytes, site.live_bytes), (200, 200 * 16, None));
+    assert_eq!(run.report.site("write_log").live_bytes, Some(0));
+    run.report.assert_notes("sees no frees in the runtime");
+}
+
+#[test]
 fn a_hot_pool_is_sampled_within_the_budget() {
     let run = record(&["--probe=pool_get:size=arg1"], &[&workload("pool"), "1000000", "1000"]);
     assert_eq!(run.report.sites[0].function, "add_node");

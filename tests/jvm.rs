@@ -130,9 +130,7 @@ impl Watched {
     }
 
     fn assert_buffer_is_blamed(&self) -> &Finding {
-        let source =
-            fs::read_to_string(format!("{WORKLOAD_SOURCES}/java/PollServer.java")).unwrap();
-        let line = 1 + source.lines().position(|line| line.contains("the culprit")).unwrap();
+        let line = line_with("java/PollServer.java", "the culprit");
         let finding = self.finding("PollServer.newBuffer");
         let place = format!("(PollServer.java:{line}) < PollServer.readChannel");
         assert!(
@@ -176,11 +174,12 @@ fn humongous_buffers_are_named_as_the_cause() {
 
 #[test]
 fn pauses_of_the_serial_and_parallel_collectors_match_the_log() {
-    for (jdk, collector) in [(Jdk::Debian17, "Serial"), (Jdk::Conda21, "Parallel")] {
+    // Parallel's log leaves out some 80 µs of each collection, which shows in pauses this short.
+    for (jdk, collector, extra_ms) in
+        [(Jdk::Debian17, "Serial", 0.0), (Jdk::Conda21, "Parallel", 0.1)]
+    {
         let watched = jdk.watch(&format!("-XX:+Use{collector}GC -Xmx128m PollServer"), 1.0);
-        // These pauses are under half a millisecond, so what the log's clock leaves out shows:
-        // our traps, and the end of the operation.
-        watched.assert_pauses_with_extra(0.1);
+        watched.assert_pauses_with_extra(extra_ms);
         let gc = &watched.report().gc;
         assert!(gc.causes["Allocation Failure"] >= gc.kinds["young"], "{gc:?}");
         let triggered = watched.report().site("PollServer.newBuffer").collections_triggered;
@@ -200,17 +199,22 @@ fn a_cycle_of_zgc_is_one_collection_with_three_pauses() {
 
 #[test]
 fn three_sites_get_their_shares_and_types() {
-    for (jdk, mode) in
-        [(Jdk::Debian17, "-Xint"), (Jdk::Debian17, "-Xmixed"), (Jdk::Conda21, "-Xmixed")]
-    {
-        let watched = jdk.watch(&format!("{mode} -XX:+UseG1GC -Xmx64m ThreeSites"), 2.5);
+    for (jdk, options) in [
+        (Jdk::Debian17, "-Xint -XX:+UseG1GC"),
+        (Jdk::Debian17, "-XX:+UseG1GC"),
+        (Jdk::Conda21, "-XX:+UseSerialGC"),
+        (Jdk::Conda21, "-XX:+UseG1GC -Dshuffled=true"),
+    ] {
+        let watched = jdk.watch(&format!("{options} -Xmx64m ThreeSites"), 2.5);
         watched.assert_bytes();
         let report = watched.report();
+        // A watchpoint that stayed on would take nearly all of the time.
+        assert!(report.other["overhead_share"].as_f64().unwrap() < 0.05, "{}", watched.what);
         let total: u64 = report.sites.iter().map(|site| site.bytes).sum();
         for (method, class, truth) in [
             ("half", "byte[]", 0.5),
-            ("quarter", "long[]", 0.25),
-            ("otherQuarter", "java.lang.String[]", 0.25),
+            ("quarter", "java.lang.String[]", 0.25),
+            ("otherQuarter", "ThreeSites$Row", 0.25),
         ] {
             let function = format!("ThreeSites.{method}");
             let sum = report.allocated_by(&function);

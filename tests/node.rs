@@ -20,7 +20,7 @@ fn heap_bytes(report: &Report) -> f64 {
 #[test]
 fn collections_and_bytes_match_its_own_counts_within_the_budget() {
     let script = workload(SCRIPT);
-    let program = ["--trace-gc", "--expose-gc", &script, "2500000"];
+    let program = ["--trace-gc", "--expose-gc", &script, "1000000"];
     let mut recorder = Recorder::start([&["--", NODE], &NAMES[..], &program].concat());
     let output = recorder.gcprobe.succeed();
     let account = |output: &str| account_in(output.lines().rfind(|l| l.starts_with('{')).unwrap());
@@ -40,8 +40,9 @@ fn collections_and_bytes_match_its_own_counts_within_the_budget() {
     assert!(chain(&first.stack).starts_with("buildOrder < serve"), "{}", chain(&first.stack));
     assert_eq!(first.stack[0].file, Some(script));
     assert_eq!(first.stack[0].line, Some(line_with(SCRIPT, "function buildOrder")));
+    assert_eq!(report.site("readUpload").runtime, "glibc");
     let large = report.allocated_by("buildIndex").bytes as f64;
-    assert_near("large arrays", large, 1250.0 * 320_000.0, 0.25);
+    assert_near("large arrays", large, 500.0 * 320_000.0, 0.25);
 }
 
 #[test]

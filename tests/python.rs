@@ -43,7 +43,7 @@ fn what_reaches_malloc_has_python_frames_and_the_rest_a_note() {
 
 #[test]
 fn small_objects_show_when_python_is_told_to_use_malloc() {
-    let command = ["env", "PYTHONMALLOC=malloc", PYTHON, &workload(SCRIPT), "5000"];
+    let command = ["env", "PYTHONMALLOC=malloc", PYTHON, "-S", &workload(SCRIPT), "1000"];
     let run = record(&["--exact", "--min-size", "300"], &command);
-    assert_eq!(run.report.allocated_by("größe").calls, 5000);
+    assert_eq!(run.report.allocated_by("größe").calls, 1000);
 }

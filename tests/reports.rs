@@ -37,7 +37,7 @@ fn json(options: &str) -> Value {
 }
 
 fn sum(rows: &Value, field: &str) -> u64 {
-    rows.as_array().unwrap().iter().map(|row| row[field].as_u64().unwrap()).sum()
+    rows.as_array().unwrap().iter().map(|row| row[field].as_u64().unwrap_or(0)).sum()
 }
 
 fn functions(report: &Value) -> Vec<&str> {

@@ -45,6 +45,10 @@ impl Register {
     pub const RIP: Self = Self(16);
     pub const RSP: Self = Self(19);
     pub const NONE: Self = Self(u8::MAX);
+    /// Two slots that mean nothing to us otherwise. A [`Cookie::BUMP`] has the allocation pointer in
+    /// the first, and the address of the object before the one being made in the second.
+    pub const TOP: Self = Self(15);
+    pub const PREVIOUS_OBJECT: Self = Self(17);
 
     /// The integer arguments of the C calling convention.
     pub const ARGUMENTS: [Self; 6] =
@@ -80,6 +84,8 @@ impl Cookie {
     pub const CONTINUOUS: u16 = 0;
     /// The point of a CPU sample.
     pub const CPU_SAMPLE: u16 = u16::MAX;
+    /// The point of a write to a watched allocation pointer.
+    pub const BUMP: u16 = u16::MAX - 1;
 
     pub const fn new(pid: u32, point: u16, window: u16) -> Self {
         Self((pid as u64) << 32 | (window as u64) << 16 | point as u64)
@@ -143,6 +149,8 @@ impl Point {
     pub const KEEP_RESULT_ADDRESS: u8 = 4;
     /// Put that stored result in the first peek.
     pub const LOAD_RESULT: u8 = 8;
+    /// Only the lower 32 bits of the size count.
+    pub const NARROW_SIZE: u8 = 16;
 
     pub const EMPTY: Self = Self {
         min_size: 0,

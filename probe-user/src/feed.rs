@@ -19,6 +19,9 @@ pub trait Control: Send + Sync {
     /// Ends the capture. One last tick follows.
     fn stop(&self);
 
+    /// Its tables of stacks are half full. Once they are full, new stacks are all `(other)`.
+    fn is_crowded(&self) -> bool;
+
     /// Removes every probe, stops gcprobe as Ctrl-Z does, and returns once it is continued.
     fn suspend(&self);
 }

@@ -13,9 +13,11 @@ mod profile;
 mod recording;
 mod report;
 mod runtimes;
+mod serve;
 mod show;
 mod source;
 mod stacks;
+mod stdio;
 mod target;
 mod tui;
 
@@ -30,7 +32,7 @@ fn main() -> ExitCode {
         .filter_module("aya::", log::LevelFilter::Off)
         .init();
     cli::Cli::parse().run().unwrap_or_else(|error| {
-        eprintln!("gcprobe: {}", show::text(&format!("{error:#}")));
+        stdio::say(&format!("{error:#}"));
         ExitCode::FAILURE
     })
 }

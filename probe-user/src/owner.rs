@@ -21,6 +21,18 @@ pub fn check(path: &Path, force: bool) -> Result<()> {
     Draft::new(path, force).map(drop)
 }
 
+/// Leaves a folder that exists as it is.
+pub fn create_folder(path: &Path) -> Result<()> {
+    if !path.is_dir() {
+        let failed = || format!("cannot make the folder {}", path.display());
+        fs::create_dir_all(path).with_context(failed)?;
+        let flags = libc::O_DIRECTORY | libc::O_NOFOLLOW;
+        let folder = File::options().read(true).custom_flags(flags).open(path);
+        folder.and_then(|folder| give_to_sudo_caller(&folder)).with_context(failed)?;
+    }
+    Ok(())
+}
+
 /// An output file on trial. Dropping it leaves everything as it was, even a file to be replaced.
 pub struct Draft {
     file: File,
@@ -51,13 +63,7 @@ impl Draft {
         };
         let file = File::create_new(&created)?;
         let draft = Self { file, path: path.into(), created: Some(created) };
-        if let Some((uid, gid)) = sudo_caller() {
-            match fchown(&draft.file, Some(uid), gid) {
-                // FAT and root-squashed NFS have no owners to give.
-                Err(error) if error.kind() == ErrorKind::PermissionDenied => {}
-                result => result?,
-            }
-        }
+        give_to_sudo_caller(&draft.file)?;
         Ok(draft)
     }
 
@@ -99,6 +105,14 @@ fn open_stream(path: &Path) -> io::Result<Option<File>> {
     let flags = libc::O_NOFOLLOW | libc::O_NOCTTY;
     let file = File::options().write(true).custom_flags(flags).open(path)?;
     Ok(is_stream(file.metadata()?.file_type()).then_some(file))
+}
+
+fn give_to_sudo_caller(file: &File) -> io::Result<()> {
+    match sudo_caller().map_or(Ok(()), |(uid, gid)| fchown(file, Some(uid), gid)) {
+        // FAT and root-squashed NFS have no owners to give.
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(()),
+        outcome => outcome,
+    }
 }
 
 fn sudo_caller() -> Option<(u32, Option<u32>)> {

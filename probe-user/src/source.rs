@@ -23,7 +23,7 @@ use nix::{
     unistd::{Uid, User, geteuid, getgrouplist},
 };
 
-use crate::{profile::Totals, show};
+use crate::{profile::Totals, show, target::reopen_regular};
 
 const MAX_SOURCE_BYTES: u64 = 8 << 20;
 const NOBODY: u32 = 65534;
@@ -114,10 +114,7 @@ fn find_as(owner: u32, root: Option<&Path>, path: &Path) -> io::Result<File> {
 /// Looks before it opens, since opening a device or a pipe can act on it.
 fn open_regular(folder: BorrowedFd, path: &Path) -> io::Result<File> {
     let place = File::from(openat(folder, path, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?);
-    if !place.metadata()?.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
-    }
-    File::open(descriptor_path(&place))
+    reopen_regular(&place)
 }
 
 fn descriptor_path(file: &File) -> String {

@@ -1,5 +1,5 @@
-// Makes short-lived objects in two functions and large arrays in a third, then prints V8's own
-// account of it. Usage: node orders.js ROUNDS
+// Makes short-lived objects in two functions, large arrays in a third and buffers in a fourth,
+// then prints V8's own account of it. Usage: node orders.js ROUNDS
 const fs = require('fs');
 const v8 = require('v8');
 
@@ -19,7 +19,11 @@ function buildIndex(id) {
   if (id % 2000 === 0) recent[id & 63] = new Array(40000);
 }
 
-const handlers = [buildOrder, buildReceipt, buildIndex];
+function readUpload(id) {
+  if (id % 5000 === 0) recent[id & 63] = Buffer.alloc(50000);
+}
+
+const handlers = [buildOrder, buildReceipt, buildIndex, readUpload];
 
 function serve(rounds) {
   let checksum = 0;

@@ -20,6 +20,10 @@ SITE void *pool_get(struct pool *pool, long bytes) {
     return pool->chunk + (pool->used += bytes) - bytes;
 }
 
+/* Its callers leave whatever they like in the upper half of the size's register. */
+SITE void *label_get(int bytes) { return nodes.chunk + (bytes & 255); }
+SITE void add_label(long packed) { sink = label_get(packed); }
+
 SITE void add_node(void) { sink = pool_get(&nodes, 400); }
 SITE void add_edge(void) { sink = pool_get(&nodes, 100); }
 SITE void write_log(void) { free(sink = malloc(30)); sink = 0; }
@@ -39,7 +43,7 @@ int main(int argc, char **argv) {
         add_node();
         add_edge();
         compute(work);
-        if (round < checks) write_log(), check_graph();
+        if (round < checks) write_log(), check_graph(), add_label(round << 32 | 16);
     }
     printf("{\"elapsed_s\":%.4f,\"checking_s\":%.6f,\"bytes\":%ld,", now() - start, checking_s,
            rounds * 500 + checks * 50);

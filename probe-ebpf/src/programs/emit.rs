@@ -69,8 +69,10 @@ fn now_ns() -> u64 {
 impl Hit<'_> {
     #[inline(always)]
     pub fn handle(&self) {
-        // A product that overflows is a request that the allocator refuses.
         let (size, count) = (self.register(self.point.size, 0), self.register(self.point.count, 1));
+        let size =
+            if self.point.flags & Point::NARROW_SIZE != 0 { size as u32 as u64 } else { size };
+        // A product that overflows is a request that the allocator refuses.
         let overflows =
             (size >> 32 != 0 && count >> 20 != 0) || (count >> 32 != 0 && size >> 20 != 0);
         let size = if overflows { 0 } else { size.wrapping_mul(count) };

@@ -5,7 +5,9 @@
 
 mod events;
 mod keys;
+mod notes;
 mod points;
+mod rates;
 mod roster;
 mod session;
 mod sources;
@@ -15,7 +17,11 @@ pub mod warden;
 
 use std::{
     process::ExitCode,
-    sync::{Arc, mpsc},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+        mpsc,
+    },
     thread::{self, JoinHandle},
     time::{Duration, SystemTime},
 };
@@ -24,6 +30,7 @@ use anyhow::{Context, Result};
 use nix::sys::signal::{Signal, raise};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
+pub use self::rates::Rates;
 use self::session::{Request, Session};
 use crate::{
     feed::{Control, Feed},
@@ -72,8 +79,10 @@ pub fn start(target: Target, options: Options) -> Result<(Feed, Ending)> {
     let (unnamed_ticks, to_name) = mpsc::sync_channel(WAITING_TICKS);
     let (named_ticks, ticks) = mpsc::sync_channel(WAITING_TICKS);
     let (has_started, started) = mpsc::channel();
+    let is_crowded = Arc::new(AtomicBool::new(false));
+    let remote = Remote { requests, is_crowded: is_crowded.clone() };
     let ending = Ending(thread::Builder::new().name("capture".into()).spawn(move || {
-        let session = Session::start(target, options)?;
+        let session = Session::start(target, options, is_crowded)?;
         has_started.send(())?;
         session.run(waiting_requests, unnamed_ticks)
     })?);
@@ -85,23 +94,30 @@ pub fn start(target: Target, options: Options) -> Result<(Feed, Ending)> {
         let name = |next: Result<_>| next.map(|(tick, unnamed)| namer.name(tick, unnamed));
         to_name.into_iter().map(name).try_for_each(|tick| named_ticks.send(tick).map_err(drop))
     })?;
-    Ok((Feed { header, ticks, control: Some(Arc::new(Remote(requests))) }, ending))
+    Ok((Feed { header, ticks, control: Some(Arc::new(remote)) }, ending))
 }
 
 /// A request fails only when the capture has ended, and then there is nothing left to do.
-struct Remote(UnboundedSender<Request>);
+struct Remote {
+    requests: UnboundedSender<Request>,
+    is_crowded: Arc<AtomicBool>,
+}
 
 impl Control for Remote {
     fn stop(&self) {
-        _ = self.0.send(Request::Stop);
+        _ = self.requests.send(Request::Stop);
+    }
+
+    fn is_crowded(&self) -> bool {
+        self.is_crowded.load(Ordering::Relaxed)
     }
 
     fn suspend(&self) {
         let (is_disarmed, disarmed) = mpsc::channel();
-        _ = self.0.send(Request::Pause(is_disarmed));
+        _ = self.requests.send(Request::Pause(is_disarmed));
         // If the capture thread is stuck, the warden disarms on seeing us stopped.
         _ = disarmed.recv_timeout(Duration::from_secs(2));
         _ = raise(Signal::SIGSTOP);
-        _ = self.0.send(Request::Resume);
+        _ = self.requests.send(Request::Resume);
     }
 }

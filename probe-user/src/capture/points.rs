@@ -4,13 +4,13 @@ use std::{os::fd::AsRawFd, sync::Arc};
 
 use anyhow::Result;
 use gcprobe_ebpf::Point;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::warden::{ProbeKey, ProbeSpec};
 use crate::{
     kernel::{Costs, Maps, Uprobe},
     profile::{self, Catalog, ProbeId, RuntimeId},
-    runtimes::{Located, Module, ModuleId, Role, Runtime, Trap},
+    runtimes::{Located, Module, ModuleId, Runtime, Trap},
 };
 
 /// A probe of one binary, as the kernel, the warden and the catalog each know it.
@@ -25,7 +25,7 @@ pub struct Known {
 pub struct Points {
     costs: Costs,
     /// With the index of the point's trap.
-    by_point: Vec<Option<(Arc<Known>, usize)>>,
+    by_point: FxHashMap<u16, (Arc<Known>, usize)>,
     /// By the index in `Module::probes`.
     by_module: FxHashMap<ModuleId, FxHashMap<u16, Arc<Known>>>,
     runtimes: Vec<&'static str>,
@@ -37,7 +37,7 @@ impl Points {
     pub fn new(costs: Costs) -> Self {
         Self {
             costs,
-            by_point: Vec::new(),
+            by_point: FxHashMap::default(),
             by_module: FxHashMap::default(),
             runtimes: Vec::new(),
             probes: Vec::new(),
@@ -46,7 +46,7 @@ impl Points {
     }
 
     pub fn get(&self, point: u16) -> Option<(&Known, &Trap)> {
-        let (known, trap) = self.by_point.get(usize::from(point))?.as_ref()?;
+        let (known, trap) = self.by_point.get(&point)?;
         Some((known, &known.located.traps[*trap]))
     }
 
@@ -78,7 +78,7 @@ impl Points {
         }) as u32)
     }
 
-    fn probe_id(&mut self, probe: profile::Probe) -> ProbeId {
+    pub fn probe_id(&mut self, probe: profile::Probe) -> ProbeId {
         ProbeId(self.probes.iter().position(|known| *known == probe).unwrap_or_else(|| {
             self.new_names.probes.push(probe.clone());
             self.probes.push(probe);
@@ -98,9 +98,17 @@ impl Points {
             }
             self.by_module.insert(module.id, probes);
         }
-        let mut probes: Vec<_> = self.by_module[&module.id].values().cloned().collect();
-        probes.sort_by_key(|known| (!known.spec.is_precious, known.spec.key));
-        Ok(probes)
+        let mut probes: Vec<_> = self.by_module[&module.id].iter().collect();
+        probes.sort_by_key(|&(&index, known)| (!known.spec.is_precious, index));
+        Ok(probes.into_iter().map(|(_, known)| known.clone()).collect())
+    }
+
+    /// Lets go of the points and the files of all other modules, or each release of a service that
+    /// is redeployed for days would stay open.
+    pub fn keep_only(&mut self, used: &FxHashSet<ModuleId>, maps: &mut Maps) {
+        self.by_module.retain(|module, _| used.contains(module));
+        let unused = self.by_point.extract_if(|_, (known, _)| !used.contains(&known.module.id));
+        unused.for_each(|(point, _)| maps.remove_point(point));
     }
 
     fn install_probe(
@@ -120,7 +128,7 @@ impl Points {
         }
         let spec = ProbeSpec {
             key: ProbeKey(uprobes[0].cookie as u16),
-            is_precious: matches!(located.probe.role, Role::Collection(_) | Role::Pauses(_)),
+            is_precious: located.probe.role.times_collections(),
             // Our own descriptor, which holds even if the file is deleted or in another namespace.
             path: format!("/proc/{}/fd/{}", std::process::id(), module.binary.file.as_raw_fd())
                 .into(),
@@ -131,8 +139,7 @@ impl Points {
         let known =
             Arc::new(Known { module: module.clone(), located: located.clone(), spec, id, runtime });
         for (trap, uprobe) in known.spec.uprobes.iter().enumerate() {
-            self.by_point.resize(uprobe.cookie as usize, None);
-            self.by_point.push(Some((known.clone(), trap)));
+            self.by_point.insert(uprobe.cookie as u16, (known.clone(), trap));
         }
         Ok(known)
     }

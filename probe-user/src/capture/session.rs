@@ -1,6 +1,15 @@
 //! The capture thread: sets everything up, then drains the sources and cuts ticks until the end.
 
-use std::{os::fd::AsRawFd, process::ExitCode, sync::mpsc, time::Duration};
+use std::{
+    os::fd::AsRawFd,
+    process::ExitCode,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+        mpsc,
+    },
+    time::Duration,
+};
 
 use anyhow::{Result, ensure};
 use gcprobe_ebpf::{Cookie, Lost};
@@ -8,11 +17,12 @@ use rustc_hash::FxHashMap;
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::{
-    Options,
+    Options, Rates,
     events::Events,
     points::Points,
     roster::Roster,
     sources::Sources,
+    traced::Traced,
     warden::{Command, Warden},
 };
 use crate::{
@@ -27,10 +37,6 @@ use crate::{
 /// Without a budget there is no limit to a flood, and the ring must ride out a busy moment.
 const FLOOD_RING_BYTES: u32 = 16 << 20;
 const EXACT_FLOOD_RING_BYTES: u32 = 128 << 20;
-/// 99 Hz, so as not to fall into step with timers.
-const CPU_PERIOD_NS: u64 = 10_101_010;
-/// Under this budget the samples slow down, to stay a small part of it.
-const FULL_SAMPLING_BUDGET: f64 = 0.005;
 /// Short, for first figures soon after the start.
 const FIRST_TICK_NS: u64 = 250_000_000;
 /// The rings wake us only when much is waiting.
@@ -56,18 +62,18 @@ pub struct Session {
     tick_start_ns: u64,
     lost_events: u64,
     lost: FxHashMap<Cookie, Lost>,
+    is_crowded: Arc<AtomicBool>,
 }
 
 impl Session {
-    pub fn start(target: Target, options: Options) -> Result<Self> {
+    pub fn start(target: Target, options: Options, is_crowded: Arc<AtomicBool>) -> Result<Self> {
         let ring_bytes =
             if options.budget.is_some() { FLOOD_RING_BYTES } else { EXACT_FLOOD_RING_BYTES };
         let Programs { linker, rings, mut maps } = Programs::load(ring_bytes)?;
         let costs = Costs::measure(&linker, &mut maps)?;
         log::debug!("{costs:?}, uprobe_multi links: {}", linker.for_multi.is_some());
-        let slowing = options.budget.map_or(1.0, |budget| (FULL_SAMPLING_BUDGET / budget).max(1.0));
-        let cpu_period_ns = (CPU_PERIOD_NS as f64 * slowing) as u64;
-        maps.start_cpu_sampling(cpu_period_ns)?;
+        let rates = Rates::within(options.budget);
+        maps.start_cpu_sampling(rates.cpu_period_ns)?;
         let warden = Warden::start(&linker, rings.charges.as_raw_fd(), options.budget)?;
         let (selector, launched) = match target {
             Target::Running(selector) => (selector, None),
@@ -81,13 +87,14 @@ impl Session {
         let modules = Modules::new(options.wanted.clone());
         let mut session = Self {
             roster: Roster::new(selector, modules, Points::new(costs), maps, warden),
-            events: Events::new(options.wanted.min_size, cpu_period_ns),
+            events: Events::new(options.wanted.min_size, rates),
             options,
             sources: Sources::new(rings, changes),
             launched,
             tick_start_ns: 0,
             lost_events: 0,
             lost: FxHashMap::default(),
+            is_crowded,
         };
         session.arm()?;
         Ok(session)
@@ -131,6 +138,7 @@ impl Session {
         let readable = unsafe { self.sources.watch(&self.roster) }?;
         let length_ns = self.options.duration.and_then(|length| length.as_nanos().try_into().ok());
         let end_ns = self.tick_start_ns.saturating_add(length_ns.unwrap_or(u64::MAX));
+        let mut counted_ns = 0;
         loop {
             let horizon_ns = now_ns();
             let (last_end_ns, tick_end_ns) = self.tick_ends_around(horizon_ns);
@@ -141,6 +149,10 @@ impl Session {
                 }
             }
             let is_behind = self.drain(horizon_ns)?;
+            if horizon_ns >= counted_ns + POLL_NS {
+                counted_ns = horizon_ns;
+                self.roster.read_counters();
+            }
             let is_target_gone =
                 self.roster.traced.is_empty() && !self.roster.selector.is_open_ended();
             if horizon_ns >= end_ns || is_target_gone {
@@ -213,19 +225,12 @@ impl Session {
         }
         for traced in roster.ended.iter_mut().chain(roster.traced.values_mut()) {
             traced.cut(&roster.points, &mut self.events.rows, &mut tick);
-            traced.subject.notes().for_each(|note| roster.notes.say(note));
-            if traced.perf_map.is_full {
-                roster
-                    .notes
-                    .say("A perf map has too many entries to keep; older code has no names.");
-            }
-            if traced.blocks.is_full {
-                roster.notes.say("Too many blocks are live to follow them all; live bytes are too low. Use --min-size.");
-            }
+            traced.notes().for_each(|note| roster.notes.say(note));
         }
         self.events.rows.cut(&mut tick);
         self.warn(&tick);
-        self.roster.ended.clear();
+        self.roster.forget_ended();
+        self.is_crowded.store(self.events.stacks.is_half_full(), Ordering::Relaxed);
         tick.notes = self.roster.notes.take();
         tick.new_names = std::mem::take(&mut self.roster.points.new_names);
         tick.new_names.keys = std::mem::take(&mut self.events.keys.new);
@@ -280,6 +285,10 @@ impl Session {
         {
             let program = traced.subject.process.command.split(' ').next().unwrap_or_default();
             notes.say(format!("No allocator or collector that gcprobe knows is in {program}, so its allocations are not seen."));
+        }
+        let all = self.roster.traced.values().chain(&self.roster.ended).filter(|_| follows_frees);
+        for runtime in all.flat_map(Traced::unfollowed_runtimes) {
+            notes.say(format!("--leaks sees no frees in the runtime \"{runtime}\", so its sites have no live bytes."));
         }
         if follows_frees && tick.lost_events > 0 {
             notes.say(

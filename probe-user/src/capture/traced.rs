@@ -10,13 +10,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{
     keys::KeyCache,
     points::{Known, Points},
-    tally::{Blocks, Collections, Estimator, OpenPauses, Opening, Outside, Rows},
+    tally::{Blocks, Collections, Cycles, Estimator, OpenPauses, Opening, Outside, Rows},
     warden::ProbeKey,
 };
 use crate::{
     elf::x86::Term,
-    kernel::now_ns,
-    profile::{self, Gap, Name, RuntimeId, SiteId, StackId, Tick},
+    kernel::{Watchpoint, now_ns},
+    profile::{self, Accuracy, Gap, Name, ProbeId, RuntimeId, SiteId, StackId, Tick},
     runtimes::{Activation, Inspector, Role, Step, Unwinding, Variables, sum_of},
     stacks::{AddressSpace, PerfMap, SourceNames},
     target::Process,
@@ -32,8 +32,12 @@ pub struct Traced {
     pub estimator: Estimator,
     pub collections: Collections,
     pub pauses: OpenPauses,
-    /// The last reading of each `Weight::Growth`, and whether it was in a window.
-    pub refill_counters: FxHashMap<(RuntimeId, u64), (u64, bool)>,
+    /// The probes for collections that could not be found.
+    pub unseen_collections: FxHashSet<ProbeId>,
+    pub cycles: Cycles,
+    /// The latest, which has most likely had its hits.
+    pub watchpoint: Option<Watchpoint>,
+    pub watch_failure: Option<String>,
     pub interpreter: Option<(RuntimeId, SourceNames)>,
     pub perf_map: PerfMap,
     pub blocks: Blocks,
@@ -94,10 +98,6 @@ impl Subject {
         let mut steps =
             self.inspectors.values().map(|it| it.borrow_mut().step(&self.process, frame, walk));
         steps.find(|step| !matches!(step, Step::NotMine)).unwrap_or(Step::NotMine)
-    }
-
-    pub fn notes(&self) -> impl Iterator<Item = String> {
-        self.inspectors.values().flat_map(|inspector| inspector.borrow_mut().notes())
     }
 
     fn heap_bytes(&self, runtime: RuntimeId) -> Option<u64> {
@@ -164,7 +164,10 @@ impl Traced {
             estimator: Estimator::default(),
             collections: Collections::default(),
             pauses: OpenPauses::default(),
-            refill_counters: FxHashMap::default(),
+            unseen_collections: FxHashSet::default(),
+            cycles: Cycles::default(),
+            watchpoint: None,
+            watch_failure: None,
             interpreter: None,
             perf_map: PerfMap::default(),
             blocks: Blocks::default(),
@@ -184,22 +187,62 @@ impl Traced {
         })
     }
 
+    pub fn end_thread(&mut self, tid: u32) {
+        self.subject.process.threads.remove(&tid);
+        self.threads.remove(&tid);
+        self.blocks.end_thread(tid);
+        self.collections.end_thread(tid);
+    }
+
     /// Its links stay, since the new program may well use the same libraries.
     pub fn exec(&mut self) {
         self.subject.process.threads = [self.subject.process.pid].into();
         self.subject.process.refresh();
         (self.subject.runtimes, self.subject.variables) = Default::default();
         (self.space, self.keys, self.threads) = Default::default();
-        (self.subject.inspectors, self.pauses, self.refill_counters) = Default::default();
-        (self.interpreter, self.perf_map) = Default::default();
+        (self.subject.inspectors, self.pauses, self.cycles, self.watchpoint) = Default::default();
+        (self.interpreter, self.perf_map, self.unseen_collections) = Default::default();
         self.collections.abandon();
         self.blocks.clear();
+    }
+
+    /// What its reader should know by now.
+    pub fn notes(&self) -> impl Iterator<Item = String> {
+        let unwatched = self.watch_failure.iter().map(|error| {
+            format!(
+                "No hardware watchpoint can be set ({error}), so in a loop that allocates in a \
+                 fixed order, one site may be given the bytes of the others."
+            )
+        });
+        let limits = [
+            (
+                self.perf_map.is_full,
+                "A perf map has too many entries to keep; older code has no names.",
+            ),
+            (
+                self.blocks.is_full,
+                "Too many blocks are live to follow them all; live bytes are too low. Use --min-size.",
+            ),
+        ];
+        let limits = limits.into_iter().filter(|&(is_met, _)| is_met).map(|(_, note)| note.into());
+        let inspectors = self.subject.inspectors.values();
+        inspectors.flat_map(|it| it.borrow_mut().notes()).chain(unwatched).chain(limits)
     }
 
     /// A process without any probe may only be between programs.
     pub fn is_missing_its_allocator(&self) -> bool {
         let is_lookup = |known: &Arc<Known>| matches!(known.located.probe.role, Role::Lookup(_));
         !self.probes.is_empty() && self.probes.values().all(is_lookup)
+    }
+
+    /// Those of its runtimes that allocate, and whose frees can't be followed.
+    pub fn unfollowed_runtimes(&self) -> impl Iterator<Item = &'static str> {
+        let with = |is_wanted: fn(Role) -> bool| -> FxHashSet<_> {
+            let probes = self.probes.values().filter(|known| is_wanted(known.located.probe.role));
+            probes.map(|known| known.located.runtime.name).collect()
+        };
+        let allocating = with(|role| matches!(role, Role::Allocation(_) | Role::Refill(_)));
+        (&allocating - &with(|role| matches!(role, Role::Free(_)))).into_iter()
     }
 
     /// Whether every call that a runtime's entry points take is being seen.
@@ -220,6 +263,8 @@ impl Traced {
                 Some(Gap { pid, probe: known.id, collections: known.spec.is_precious, accuracy })
             });
         tick.gaps.extend(gaps.collect::<FxHashSet<_>>());
+        let unseen = |&probe| Gap { pid, probe, collections: true, accuracy: Accuracy::AtLeast };
+        tick.gaps.extend(self.unseen_collections.iter().map(unseen));
         tick.live.extend(self.blocks.cut(pid));
         let process = &mut self.subject.process;
         let is_alive = !process.threads.is_empty();

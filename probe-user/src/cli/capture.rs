@@ -135,6 +135,12 @@ impl ProbeArgs {
 }
 
 impl CaptureArgs {
+    /// Whether a second capture would go on where one that is stopped now leaves off.
+    pub fn can_start_again(&self) -> bool {
+        let has_state = self.target.launches() || self.probes.leaks || self.duration.is_some();
+        !has_state && self.target.resolve(None, None).is_ok()
+    }
+
     pub fn start(&self, front: Front) -> Result<(Feed, Ending)> {
         let options = Options {
             wanted: self.probes.wanted(),

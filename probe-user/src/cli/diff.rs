@@ -5,13 +5,14 @@ use std::{num::NonZeroUsize, path::PathBuf, process::ExitCode};
 use anyhow::{Result, ensure};
 
 use super::{
-    files::{self, CHECK_FAILED, OutputArgs, SelectionArgs, is_standard_stream, say},
+    files::{self, CHECK_FAILED, OutputArgs, SelectionArgs, is_standard_stream},
     units,
 };
 use crate::{
     profile::{GroupBy, Metric},
     report::{Format, Options, diff::Diff},
     show,
+    stdio::say,
 };
 
 /// Show what grew and what shrank between two recordings, per second

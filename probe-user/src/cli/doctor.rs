@@ -1,12 +1,12 @@
 //! `gcprobe doctor`
 
-use std::{fmt::Write as _, io::Write as _, process::ExitCode};
+use std::{fmt::Write as _, process::ExitCode};
 
 use anyhow::Result;
 
 use crate::{
     kernel::{Verdict, checks},
-    show,
+    show, stdio,
 };
 
 /// Check that this machine and this user can trace, and say how to fix what is missing
@@ -36,9 +36,7 @@ impl Args {
         let can_trace = !checks.iter().any(|check| matches!(check.verdict, Verdict::Prevents(_)));
         text +=
             if can_trace { "\ngcprobe can trace here.\n" } else { "\ngcprobe can't trace here.\n" };
-        match std::io::stdout().write_all(text.as_bytes()) {
-            Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
-            _ => Ok(if can_trace { ExitCode::SUCCESS } else { ExitCode::FAILURE }),
-        }
+        stdio::print(text)?;
+        Ok(if can_trace { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 }

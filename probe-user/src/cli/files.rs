@@ -1,7 +1,7 @@
 //! What the commands that read a recording share: choosing a part of it, and writing a document.
 
 use std::{
-    io::{self, BufWriter, ErrorKind, Write},
+    io::{self, BufWriter, Write},
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -16,15 +16,11 @@ use crate::{
     recording::Reader,
     report::{Format, Run},
     show,
+    stdio::{self, say},
 };
 
 /// The exit code when `--fail-on` or `--fail-over` is met.
 pub const CHECK_FAILED: u8 = 3;
-
-/// Tells the user something on stderr, if anyone is still there.
-pub fn say(message: &str) {
-    _ = writeln!(io::stderr(), "gcprobe: {}", show::text(message));
-}
 
 pub fn is_standard_stream(path: &Path) -> bool {
     path == Path::new("-")
@@ -185,11 +181,12 @@ impl OutputArgs {
         });
         let written = document(&mut out).and_then(|()| Ok(out.flush()?));
         drop(out);
-        match written.map_err(|error| error.downcast::<io::Error>()) {
-            Ok(()) => draft.map_or(Ok(()), |draft| draft.keep().map(drop)),
-            Err(Ok(error)) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-            Err(Ok(error)) => Err(error).context(format!("cannot write {name}")),
-            Err(Err(error)) => Err(error),
-        }
+        let Err(error) = written else { return draft.map_or(Ok(()), |it| it.keep().map(drop)) };
+        let is_writing = error.is::<io::Error>();
+        stdio::unless_closed(Err(if is_writing {
+            error.context(format!("cannot write {name}"))
+        } else {
+            error
+        }))
     }
 }

@@ -5,9 +5,12 @@ mod capture;
 mod diff;
 mod doctor;
 mod files;
+mod manual;
 mod probes;
 mod record;
 mod report;
+mod serve;
+mod signals;
 mod top;
 mod units;
 mod view;
@@ -15,13 +18,20 @@ mod view;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::capture::warden;
 
 /// Names the cause of allocation storms, GC thrash and symbol-lookup storms in a live service
 #[derive(Parser)]
 #[command(name = "gcprobe", version)]
+#[command(after_help = "Examples:
+  sudo gcprobe top /usr/bin/the-service
+  sudo gcprobe record --pid 4100 --duration 30s -o storm.gcprobe
+  gcprobe report storm.gcprobe
+  sudo gcprobe serve --unit web --incidents /var/lib/gcprobe
+
+Figures marked ~ are estimates, and those marked ≥ lower bounds. All others are exact.")]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -31,12 +41,16 @@ pub struct Cli {
 enum Command {
     Top(top::Args),
     Record(record::Args),
+    Serve(serve::Args),
     View(view::Args),
     Report(report::Args),
     Annotate(annotate::Args),
     Diff(diff::Args),
     Probes(probes::Args),
     Doctor(doctor::Args),
+    Completions(manual::CompletionsArgs),
+    #[command(hide = true)]
+    Man(manual::ManArgs),
     /// The process that owns a capture's probes
     #[command(hide = true)]
     Warden(warden::WardenArgs),
@@ -50,12 +64,15 @@ impl Cli {
         match self.command {
             Command::Top(args) => args.run(),
             Command::Record(args) => args.run(),
+            Command::Serve(args) => args.run(),
             Command::View(args) => args.run(),
             Command::Report(args) => args.run(),
             Command::Annotate(args) => args.run(),
             Command::Diff(args) => args.run(),
             Command::Probes(args) => args.run(),
             Command::Doctor(args) => args.run(),
+            Command::Completions(args) => args.run(Self::command()),
+            Command::Man(args) => args.run(Self::command()),
             Command::Warden(args) => warden::run(&args).map(|()| ExitCode::SUCCESS),
             #[cfg(feature = "bench")]
             Command::Bench(benchmark) => benchmark.run(),

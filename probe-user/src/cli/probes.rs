@@ -1,13 +1,13 @@
 //! `gcprobe probes`
 
-use std::{fmt::Write as _, io::Write as _, process::ExitCode, sync::Arc};
+use std::{fmt::Write as _, process::ExitCode, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 
 use super::capture::{ProbeArgs, TargetArgs};
 use crate::{
     runtimes::{Edge, Located, Module, Modules, NOTHING_TO_PROBE, Path as Route, Role},
-    show,
+    show, stdio,
     target::{Process, Selector, Target},
 };
 
@@ -46,10 +46,7 @@ impl Args {
         for module in found.iter().filter(|module| !module.runtimes.is_empty()) {
             describe(module, &mut text)?;
         }
-        match std::io::stdout().write_all(text.as_bytes()) {
-            Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
-            _ => Ok(ExitCode::SUCCESS),
-        }
+        stdio::print(text).map(|()| ExitCode::SUCCESS)
     }
 }
 

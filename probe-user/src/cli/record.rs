@@ -2,36 +2,29 @@
 
 use std::{
     fs::File,
-    io::{self, ErrorKind, IsTerminal},
+    io::{self, IsTerminal},
     os::fd::AsFd,
     path::PathBuf,
     process::ExitCode,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    thread,
     time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use signal_hook::{
-    consts::{SIGHUP, SIGINT, SIGTERM, SIGTSTP, SIGXFSZ},
-    iterator::Signals,
-};
 
 use super::{
     capture::{CaptureArgs, Front},
-    files::{is_standard_stream, say},
+    files::is_standard_stream,
+    signals::Obedience,
 };
 use crate::{
-    feed::{Control, Feed},
+    feed::Feed,
     owner::Draft,
     profile::Selection,
     recording::Writer,
     report::{self, Run},
     show,
+    stdio::{self, say},
 };
 
 /// Capture to a file, until Ctrl-C, --duration or the target's end
@@ -53,26 +46,20 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
-        // First, so that a signal while attaching waits its turn and leaves no empty file.
-        let signals = Signals::new(heeded_signals()?)?;
+        let obedience = Obedience::new()?;
         let draft = self.draft()?;
         let front =
             Front { tick_length: Duration::from_secs(1), is_watched: false, command_log: None };
         let (feed, ending) = self.capture.start(front)?;
-        let control = feed.control.clone().context("a live capture has a control")?;
-        let is_over = Arc::new(AtomicBool::new(false));
-        obey(signals, control.clone(), is_over.clone())?;
+        let control = obedience.direct_to(&feed)?;
 
         let recorded = self.record(&feed, draft);
         control.stop();
-        let is_closed_pipe = |error: &anyhow::Error| {
-            error.downcast_ref::<io::Error>().is_some_and(|io| io.kind() == ErrorKind::BrokenPipe)
-        };
         // Said now, since a launched command may be slow to end.
-        let failure = recorded.err().filter(|error| !is_closed_pipe(error));
+        let failure = stdio::unless_closed(recorded).err();
         failure.iter().for_each(|error| say(&format!("{error:#}")));
         feed.ticks.iter().for_each(drop);
-        is_over.store(true, Ordering::Relaxed);
+        obedience.end();
         let code = ending.wait()?;
         Ok(if failure.is_some() { ExitCode::FAILURE } else { code })
     }
@@ -131,35 +118,4 @@ fn status_line(is_wanted: bool) -> Result<ProgressBar> {
     let line = line.with_style(style).with_finish(ProgressFinish::AndClear);
     line.set_message("Ctrl-C ends it");
     Ok(line)
-}
-
-/// Leaves out those that we inherited as ignored, as under nohup: a launched command must
-/// inherit that too.
-pub fn heeded_signals() -> Result<Vec<i32>> {
-    let ignored = procfs::process::Process::myself()?.status()?.sigign;
-    let signals = [SIGINT, SIGTERM, SIGHUP, SIGTSTP, SIGXFSZ].into_iter();
-    Ok(signals.filter(|signal| ignored & (1 << (signal - 1)) == 0).collect())
-}
-
-pub fn obey(
-    mut signals: Signals,
-    control: Arc<dyn Control>,
-    is_over: Arc<AtomicBool>,
-) -> Result<()> {
-    // A script's background job starts with SIGINT ignored, and is still ended by `kill -INT`.
-    signals.add_signal(SIGINT)?;
-    thread::spawn(move || {
-        for signal in &mut signals {
-            match signal {
-                // The write fails too, and that says why.
-                SIGXFSZ => {}
-                _ if is_over.load(Ordering::Relaxed) => {
-                    _ = signal_hook::low_level::emulate_default_handler(signal);
-                }
-                SIGTSTP => control.suspend(),
-                _ => control.stop(),
-            }
-        }
-    });
-    Ok(())
 }

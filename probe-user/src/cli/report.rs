@@ -4,12 +4,13 @@ use std::{num::NonZeroUsize, path::PathBuf, process::ExitCode};
 
 use anyhow::{Result, ensure};
 
-use super::files::{self, CHECK_FAILED, OutputArgs, SelectionArgs, say};
+use super::files::{self, CHECK_FAILED, OutputArgs, SelectionArgs};
 use crate::{
     diagnose::Kind,
     profile::{Direction, GroupBy, Metric},
     report::{Format, Options},
     source::Sources,
+    stdio::say,
 };
 
 /// Turn a recording into text, JSON, CSV, folded stacks, pprof, a flame graph or a page

@@ -5,23 +5,24 @@ use std::{
     os::fd::AsFd,
     path::PathBuf,
     process::ExitCode,
-    sync::{Arc, mpsc},
+    sync::mpsc,
     thread::{self, JoinHandle},
     time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
-use signal_hook::iterator::Signals;
 
 use super::{
     capture::{CaptureArgs, Front},
-    files, record,
+    files,
+    signals::Obedience,
 };
 use crate::{
     feed::Feed,
     owner::Draft,
     recording::Writer,
     runtimes,
+    stdio::say,
     tui::{self, CommandLog, Events, Origin},
 };
 
@@ -80,13 +81,12 @@ impl Args {
             self.capture.target.is_given(),
             "name a target: a path, --pid N or -- COMMAND; choosing one needs a terminal"
         );
-        let signals = Signals::new(record::heeded_signals()?)?;
+        let obedience = Obedience::new()?;
         let command_log = Some(io::stderr().as_fd().try_clone_to_owned()?.into());
         self.watch(
             Front { tick_length: TICK_LENGTH, is_watched: true, command_log },
             |feed, origin| {
-                let control = feed.control.clone().context("a live capture has a control")?;
-                record::obey(signals, control, Arc::default())?;
+                obedience.direct_to(&feed)?;
                 tui::plain::run(feed, origin)
             },
         )
@@ -111,7 +111,7 @@ impl Args {
         if let Some((recorder, path)) = recorder.zip(output) {
             let recorded = recorder.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
             recorded.with_context(|| format!("the recording in {} ends early", path.display()))?;
-            files::say(&format!("recorded to {}", path.display()));
+            say(&format!("recorded to {}", path.display()));
         }
         Ok(code)
     }

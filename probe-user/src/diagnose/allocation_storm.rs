@@ -203,12 +203,12 @@ impl Evidence for AllocationStorm {
                 Some(factor) => format!("~{factor:.0} times its usual rate"),
                 None if suspect.volume.mean_size() > 2.0 * self.allocated.mean_size() => format!(
                     "{}{} of the bytes",
-                    words::share_mark(accuracy),
+                    show::share_mark(accuracy),
                     show::percent(suspect.volume.bytes / self.allocated.bytes.max(1.0)),
                 ),
                 None => format!(
                     "{}{} of the calls",
-                    words::share_mark(accuracy),
+                    show::share_mark(accuracy),
                     show::percent(suspect.volume.calls / self.allocated.calls.max(1.0)),
                 ),
             };

@@ -56,7 +56,7 @@ impl Evidence for ExplicitCollections {
                 format!(
                     "{} asked for {}{} of them.",
                     words::chain(catalog, caller.stack),
-                    words::share_mark(self.strain.accuracy),
+                    show::share_mark(self.strain.accuracy),
                     show::percent(caller.triggered / self.strain.count.max(1.0)),
                 )
             }),

@@ -84,12 +84,11 @@ impl Evidence for Leak {
                 show::bytes(self.grown_bytes / seconds),
             ),
             cause: format!(
-                "{} by then held {mark}{}{} in {mark}{} block{}.",
+                "{} by then held {mark}{}{} in {mark}{}.",
                 words::chain(catalog, stack),
                 show::bytes(bytes as f64),
                 words::of_type(catalog, self.site),
-                show::whole(blocks),
-                if blocks == 1 { "" } else { "s" },
+                show::counted(blocks, "block"),
             ),
             advice: words::advice(
                 &catalog[catalog.runtime_of(self.site)].advice.leak,

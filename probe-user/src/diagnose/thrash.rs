@@ -43,7 +43,7 @@ impl Thrash {
         let chain = words::chain(catalog, suspect.stack);
         let triggered = (suspect.triggered > 0.0).then(|| {
             let share = show::percent(suspect.triggered / self.strain.count.max(suspect.triggered));
-            let mark = words::share_mark(self.strain.accuracy);
+            let mark = show::share_mark(self.strain.accuracy);
             format!("triggered {mark}{share} of them")
         });
         let deeds: Vec<_> = suspect.takes(catalog, seconds).into_iter().chain(triggered).collect();

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::{MIB, SECOND_NS, pauses::Pauses};
 use crate::profile::{
-    Accuracy, Activity, Blend, Catalog, KeyId, Live, Lookups, ProbeId, RuntimeId, SiteId, Tick,
+    Accuracy, Activity, Blend, Catalog, KeyId, Live, Lookups, RuntimeId, SiteId, Tick,
 };
 
 /// A little under a second, since ticks are not punctual.
@@ -107,12 +107,7 @@ impl Window {
     }
 
     fn add_rows(&mut self, catalog: &Catalog, tick: &Tick) {
-        let gaps: FxHashMap<(u32, ProbeId), Accuracy> =
-            tick.gaps.iter().map(|gap| ((gap.pid, gap.probe), gap.accuracy)).collect();
-        let accuracy = |pid, site: SiteId, seen| match seen {
-            Accuracy::Exact => gaps.get(&(pid, catalog[site].probe)).copied().unwrap_or_default(),
-            sampled => sampled,
-        };
+        let accuracy = tick.row_accuracy(catalog);
         for row in &tick.allocations {
             let Some(usage) = self.processes.get_mut(&row.thread.pid) else { continue };
             let mut volume =

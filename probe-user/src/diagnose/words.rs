@@ -1,7 +1,7 @@
 //! Phrases that several findings use.
 
 use crate::{
-    profile::{Accuracy, Catalog, FrameKind, Name, SiteId, StackId},
+    profile::{Catalog, FrameKind, Name, SiteId, StackId},
     show,
 };
 
@@ -53,9 +53,4 @@ pub fn advice_on_allocation(on_size: Option<&Name>, specific: &str) -> String {
         None => ["", "Allocate less there, or reuse the objects.", specific],
     };
     Vec::from_iter(sentences.into_iter().filter(|sentence| !sentence.is_empty())).join(" ")
-}
-
-/// The mark for a ratio of two counts. Two lower bounds give no bound, only an estimate.
-pub fn share_mark(accuracy: Accuracy) -> &'static str {
-    show::mark(accuracy.min(Accuracy::Estimate))
 }

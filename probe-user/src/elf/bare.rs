@@ -41,7 +41,8 @@ impl Binary {
         None
     }
 
-    /// Follows the stack pointer from the start of the function around `address`.
+    /// Follows the stack pointer from the start of the function around `address`. There is no rule
+    /// where a frame pointer has been set up, since that holds whatever is pushed later.
     pub fn derived_rule(&self, address: u64) -> Option<Rule> {
         let code = self.body(self.function(address)?.start)?.instructions;
         let index_of = |address| code.partition_point(|it| it.end() <= address);
@@ -53,6 +54,9 @@ impl Binary {
             };
             if index == wanted {
                 return Some(Rule::by_stack_pointer(frame.bytes, frame.saved));
+            }
+            if instruction.sets_frame_pointer() {
+                continue;
             }
             let Some(bytes) = instruction.stack_growth().and_then(|by| frame.bytes.checked_add(by))
             else {

@@ -103,6 +103,23 @@ impl Instruction {
         self.0.mnemonic() == Mnemonic::Push && register(self.0.op0_register()) == Some(pushed)
     }
 
+    pub fn sets_frame_pointer(&self) -> bool {
+        (self.0.mnemonic(), self.0.op0_register(), self.0.op1_register())
+            == (Mnemonic::Mov, Operand::RBP, Operand::RSP)
+    }
+
+    /// How much of a register it reads or writes, if any.
+    pub fn bytes_used_of(&self, wanted: Register) -> Option<usize> {
+        let is_it = |operand: &Operand| register(*operand) == Some(wanted);
+        let is_in_address = [self.0.memory_base(), self.0.memory_index()].iter().any(is_it);
+        let mut operands = (0..self.0.op_count()).map(|index| self.0.op_register(index));
+        match self.0.mnemonic() {
+            Mnemonic::Lea if is_in_address => Some(self.0.op0_register().size()),
+            _ if is_in_address => Some(size_of::<u64>()),
+            _ => operands.rfind(is_it).map(Operand::size),
+        }
+    }
+
     /// The offset from `pointer` of the memory that it uses.
     pub fn field_of(&self, pointer: Register) -> Option<u64> {
         (register(self.0.memory_base()) == Some(pointer)).then(|| self.0.memory_displacement64())

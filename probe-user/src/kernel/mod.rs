@@ -11,7 +11,7 @@ mod programs;
 pub use calibrate::Costs;
 pub use checks::{Verdict, checks};
 pub use link::{Link, LinkKind, Linker, Uprobe};
-pub use perf::RecordRing;
+pub use perf::{RecordRing, Watchpoint};
 pub use privileges::{Capability, raise_file_limit, run_in_real_time};
 pub use programs::{Maps, Programs, Rings};
 

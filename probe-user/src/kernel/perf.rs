@@ -1,17 +1,17 @@
-//! perf events: the ones that carry a uprobe, and the ones that announce process changes.
+//! perf events: uprobes, watchpoints, and the announcements of process changes.
 
 use std::{
     ffi::CStr,
     io,
     num::NonZeroUsize,
-    os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd},
+    os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
     ptr::NonNull,
     sync::atomic::{AtomicU64, Ordering},
 };
 
 use aya_obj::generated::{
-    PERF_FLAG_FD_CLOEXEC, perf_event_attr, perf_event_mmap_page, perf_event_sample_format,
-    perf_sw_ids, perf_type_id,
+    HW_BREAKPOINT_W, PERF_FLAG_FD_CLOEXEC, perf_event_attr, perf_event_mmap_page,
+    perf_event_sample_format, perf_sw_ids, perf_type_id,
 };
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 
@@ -50,6 +50,45 @@ pub(super) fn open_uprobe(path: &CStr, uprobe: &Uprobe, task: u32) -> io::Result
     attributes.__bindgen_anon_3.uprobe_path = path.as_ptr() as u64;
     attributes.__bindgen_anon_4.probe_offset = uprobe.offset;
     open(&attributes, task as i32, -1)
+}
+
+/// A debug register of one thread. The kernel switches it off by itself after its hits.
+pub struct Watchpoint {
+    event: OwnedFd,
+}
+
+impl Watchpoint {
+    /// Tries one on ourselves. One that stayed on would make a target a hundred times slower.
+    pub(super) fn switches_off(program: BorrowedFd) -> io::Result<bool> {
+        const HITS: u32 = 2;
+        let (word, tid) = (AtomicU64::new(0), nix::unistd::gettid().as_raw() as u32);
+        let watchpoint = Self::set(program, tid, word.as_ptr() as u64, HITS)?;
+        (0..100).for_each(|value| std::hint::black_box(&word).store(value, Ordering::SeqCst));
+        let mut count = [0; size_of::<u64>()];
+        nix::unistd::read(&watchpoint.event, &mut count)?;
+        Ok((HITS.into()..50).contains(&u64::from_ne_bytes(count)))
+    }
+
+    /// Runs `program` after each of the next `hits` writes by `tid` to the word at `address`.
+    pub(super) fn set(program: BorrowedFd, tid: u32, address: u64, hits: u32) -> io::Result<Self> {
+        const SET_PROGRAM: libc::Ioctl = libc::_IOW::<u32>(b'$' as u32, 8);
+        const REFRESH: libc::Ioctl = libc::_IO(b'$' as u32, 2);
+        let mut attributes = attributes(perf_type_id::PERF_TYPE_BREAKPOINT as u32);
+        attributes.bp_type = HW_BREAKPOINT_W;
+        attributes.__bindgen_anon_1.sample_period = 1;
+        attributes.__bindgen_anon_3.bp_addr = address;
+        attributes.__bindgen_anon_4.bp_len = size_of::<u64>() as u64;
+        attributes.set_disabled(1);
+        attributes.set_exclude_kernel(1);
+        let event = open(&attributes, tid as i32, -1)?;
+        for (request, argument) in [(SET_PROGRAM, program.as_raw_fd()), (REFRESH, hits as i32)] {
+            // SAFETY: both requests take a plain number.
+            nix::errno::Errno::result(unsafe {
+                libc::ioctl(event.as_raw_fd(), request, argument)
+            })?;
+        }
+        Ok(Self { event })
+    }
 }
 
 /// One CPU's ring of perf records.

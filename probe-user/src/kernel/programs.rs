@@ -1,6 +1,7 @@
 //! Loads the embedded kernel programs, and gives typed access to their maps.
 
 use std::{
+    collections::VecDeque,
     io,
     os::{fd::AsFd, unix::fs::MetadataExt},
 };
@@ -19,7 +20,7 @@ use aya_log::EbpfLogger;
 use gcprobe_ebpf::{Cookie, Lost, MAX_POINTS, Point, Walker, stack_key};
 use zerocopy::transmute;
 
-use super::{Linker, multi};
+use super::{Linker, Watchpoint, multi};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("programs.o");
 
@@ -44,7 +45,9 @@ pub struct Rings {
 pub struct Maps {
     ebpf: Ebpf,
     points: Array<MapData, [u8; size_of::<Point>()]>,
-    point_count: u16,
+    /// The longest unused first, so that no stale event is taken for a new point's.
+    free_points: VecDeque<u16>,
+    can_watch: bool,
     sampled: HashMap<MapData, u32, u8>,
     walkers: HashMap<MapData, u32, [u8; size_of::<Walker>()]>,
     stack_ends: HashMap<MapData, u64, u64>,
@@ -112,7 +115,8 @@ impl Programs {
         };
         let maps = Maps {
             points: take(&mut ebpf, "POINTS")?,
-            point_count: 0,
+            free_points: (0..MAX_POINTS as u16).collect(),
+            can_watch: false,
             sampled: take(&mut ebpf, "SAMPLED")?,
             walkers: take(&mut ebpf, "WALKERS")?,
             stack_ends: take(&mut ebpf, "STACK_ENDS")?,
@@ -131,15 +135,16 @@ fn take<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Resul
 impl Maps {
     /// Returns the number that goes into its cookies.
     pub fn add_point(&mut self, point: Point) -> Result<u16> {
-        let index = self.point_count;
-        ensure!(
-            u32::from(index) < MAX_POINTS,
-            "all {MAX_POINTS} probe points are in use; restart gcprobe"
-        );
+        let index = (self.free_points.pop_front())
+            .with_context(|| format!("all {MAX_POINTS} probe points are in use"))?;
         let bytes: [u8; size_of::<Point>()] = transmute!(point);
         self.points.set(index.into(), bytes, 0)?;
-        self.point_count += 1;
         Ok(index)
+    }
+
+    /// No link may have it in its cookies any more.
+    pub fn remove_point(&mut self, index: u16) {
+        self.free_points.push_back(index);
     }
 
     /// A timer for each CPU, whose program drops at once whatever is not in a sampled process.
@@ -154,6 +159,20 @@ impl Maps {
             program.attach(clock, scope, SamplePolicy::Period(period_ns), false)?;
         }
         Ok(())
+    }
+
+    /// Reports a thread's next `hits` moves of the allocation pointer at `address`.
+    pub fn watch(&mut self, tid: u32, address: u64, hits: u32) -> Result<Watchpoint> {
+        let program = self.ebpf.program_mut("watch_top").context("no watching program")?;
+        let program: &mut PerfEvent = program.try_into()?;
+        // Only now, since most targets never need it.
+        if program.fd().is_err() {
+            program.load()?;
+        }
+        let program = program.fd()?.as_fd();
+        self.can_watch = self.can_watch || Watchpoint::switches_off(program)?;
+        ensure!(self.can_watch, "they do not work here as they should");
+        Ok(Watchpoint::set(program, tid, address, hits)?)
     }
 
     pub fn sample(&mut self, pid: u32) -> Result<()> {

@@ -11,8 +11,7 @@ impl Distribution {
     const KEPT_BITS: u32 = 5;
 
     pub fn add(&mut self, value: u64, count: u64) {
-        let dropped_bits = (u64::BITS - value.leading_zeros()).saturating_sub(Self::KEPT_BITS);
-        let value = value >> dropped_bits << dropped_bits;
+        let value = rounded(value, Self::KEPT_BITS);
         match self.0.binary_search_by_key(&value, |&(value, _)| value) {
             Ok(at) => self.0[at].1 = self.0[at].1.saturating_add(count),
             Err(at) => self.0.insert(at, (value, count)),
@@ -39,9 +38,7 @@ impl Distribution {
 
     /// For percentiles and logarithmic buckets.
     pub fn histogram(&self) -> Histogram<u64> {
-        let mut histogram = new_histogram();
-        self.0.iter().for_each(|&(value, count)| record(&mut histogram, value, count));
-        histogram
+        histogram(self.0.iter().copied())
     }
 }
 
@@ -53,13 +50,20 @@ impl FromIterator<(u64, u64)> for Distribution {
     }
 }
 
-pub(super) fn new_histogram() -> Histogram<u64> {
-    Histogram::new(3).expect("three significant figures is a supported precision")
+/// Down, to its leading bits.
+pub(super) fn rounded(value: u64, kept_bits: u32) -> u64 {
+    let dropped_bits = (u64::BITS - value.leading_zeros()).saturating_sub(kept_bits);
+    value >> dropped_bits << dropped_bits
 }
 
-pub(super) fn record(histogram: &mut Histogram<u64>, value: u64, count: u64) {
-    // A histogram grows to half of u64's range, and counts saturate.
-    if histogram.record_n(value.min(u64::MAX / 4), count).is_err() {
-        histogram.saturating_record_n(value, count);
+/// Of pairs of value and count.
+pub(super) fn histogram(pairs: impl Iterator<Item = (u64, u64)>) -> Histogram<u64> {
+    let mut histogram = Histogram::new(3).expect("three figures is a supported precision");
+    for (value, count) in pairs {
+        // A histogram grows to half of u64's range, and counts saturate.
+        if histogram.record_n(value.min(u64::MAX / 4), count).is_err() {
+            histogram.saturating_record_n(value, count);
+        }
     }
+    histogram
 }

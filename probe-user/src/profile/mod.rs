@@ -4,7 +4,9 @@
 
 mod accuracy;
 mod catalog;
+mod collector;
 mod distribution;
+mod excerpt;
 mod group;
 #[cfg(test)]
 pub mod scenario;
@@ -15,7 +17,9 @@ mod tree;
 
 pub use accuracy::*;
 pub use catalog::*;
+pub use collector::*;
 pub use distribution::*;
+pub use excerpt::*;
 pub use group::*;
 pub use selection::*;
 pub use tick::*;

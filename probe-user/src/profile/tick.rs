@@ -6,6 +6,7 @@
 use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
+use rustc_hash::FxHashMap;
 
 use super::{Accuracy, Catalog, Distribution, KeyId, Name, ProbeId, RuntimeId, SiteId, StackId};
 
@@ -181,7 +182,28 @@ pub struct Gap {
     pub accuracy: Accuracy,
 }
 
+impl Activity {
+    pub fn label(&self) -> &'static str {
+        match self {
+            Self::Program => "program",
+            Self::Allocator => "allocator",
+            Self::Collector(_) => "collector",
+            Self::Lookup => "lookup",
+        }
+    }
+}
+
 impl Tick {
+    /// Gives the accuracy of a row from its pid, its site and its own label, which knows no gaps.
+    pub fn row_accuracy(&self, catalog: &Catalog) -> impl Fn(u32, SiteId, Accuracy) -> Accuracy {
+        let gaps: FxHashMap<(u32, ProbeId), Accuracy> =
+            self.gaps.iter().map(|gap| ((gap.pid, gap.probe), gap.accuracy)).collect();
+        move |pid, site, seen| match seen {
+            Accuracy::Exact => gaps.get(&(pid, catalog[site].probe)).copied().unwrap_or_default(),
+            sampled => sampled,
+        }
+    }
+
     pub fn end_ns(&self) -> u64 {
         self.start_ns.saturating_add(self.length_ns)
     }

@@ -1,13 +1,12 @@
-//! The sum of many ticks. Its size follows the number of names, not the length of the capture.
+//! The sum of many ticks. Its size follows the number of names and processes, not the length of the capture.
 
-use std::collections::BTreeMap;
+use std::{cmp::Reverse, collections::BTreeMap};
 
-use hdrhistogram::Histogram;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    Accuracy, Activity, Blend, Catalog, Collection, Distribution, Gap, KeyId, Name, Process,
-    RuntimeId, Selection, SiteId, StackId, Thread, Tick, distribution,
+    Accuracy, Activity, Blend, Catalog, CollectorTotal, Distribution, Gap, KeyId, Name, Process,
+    RuntimeId, Selection, SiteId, StackId, Thread, Tick,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -35,6 +34,8 @@ pub struct SiteTotal {
     pub bytes: u64,
     pub rounded: bool,
     pub sizes: Distribution,
+    /// Its blocks were followed to their frees. Without that, the four figures below say nothing.
+    pub is_followed: bool,
     pub live_bytes: u64,
     pub live_blocks: u64,
     pub peak_bytes: u64,
@@ -52,20 +53,6 @@ pub struct LookupTotal {
     blend: Blend,
 }
 
-#[derive(Clone, Debug)]
-pub struct CollectorTotal {
-    pub collections: u64,
-    pub explicit: u64,
-    pub pause_ns: u64,
-    pub longest_pause_ns: u64,
-    pub pauses_ns: Histogram<u64>,
-    pub phases_ns: BTreeMap<Name, u64>,
-    /// How many pauses had each, where the runtime tells.
-    pub kinds: BTreeMap<Name, u64>,
-    pub causes: BTreeMap<Name, u64>,
-    pub accuracy: Accuracy,
-}
-
 #[derive(Clone, Copy, Debug, Default)]
 pub struct TriggerTotal {
     pub collections: u64,
@@ -73,8 +60,26 @@ pub struct TriggerTotal {
 }
 
 /// Figures from a file can be anything, and must not wrap.
-fn grow(total: &mut u64, by: u64) {
+pub fn grow(total: &mut u64, by: u64) {
     *total = total.saturating_add(by);
+}
+
+impl LookupTotal {
+    /// Of the number of distinct keys. Those that were missed, or had no room, may have been new.
+    pub fn keys_accuracy(&self, calls: Accuracy) -> Accuracy {
+        if calls == Accuracy::Exact && !self.more_keys {
+            Accuracy::Exact
+        } else {
+            Accuracy::AtLeast
+        }
+    }
+
+    /// The commonest first, each with how often it was seen.
+    pub fn ranked_keys(&self) -> Vec<(KeyId, u64)> {
+        let mut keys = Vec::from_iter(self.keys.iter().map(|(&key, &seen)| (key, seen)));
+        keys.sort_unstable_by_key(|&(key, seen)| (Reverse(seen), key));
+        keys
+    }
 }
 
 impl Totals {
@@ -128,7 +133,12 @@ impl Totals {
         }
         for collection in &tick.collections {
             if selection.has_row(catalog, collection.thread, collection.trigger) {
-                self.add_collection(collection);
+                let collector = (collection.thread.pid, collection.runtime);
+                self.add_collections(
+                    collector,
+                    collection.trigger,
+                    &CollectorTotal::of(collection),
+                );
             }
         }
         self.add_live(catalog, tick, selection);
@@ -143,30 +153,17 @@ impl Totals {
         }
     }
 
-    fn add_collection(&mut self, collection: &Collection) {
-        // A further pause of a counted collection has a count of 0, and still took its time.
-        let weight = collection.count.max(1);
-        let pause_ns = collection.pause_ns.saturating_mul(weight);
-        let total = self.collectors.entry((collection.thread.pid, collection.runtime)).or_default();
-        grow(&mut total.collections, collection.count);
-        grow(&mut total.explicit, if collection.explicit { collection.count } else { 0 });
-        grow(&mut total.pause_ns, pause_ns);
-        total.longest_pause_ns = total.longest_pause_ns.max(collection.pause_ns);
-        total.accuracy = total.accuracy.max(collection.accuracy);
-        distribution::record(&mut total.pauses_ns, collection.pause_ns, weight);
-        for (counts, name) in
-            [(&mut total.kinds, &collection.kind), (&mut total.causes, &collection.cause)]
-        {
-            name.iter().for_each(|name| grow(counts.entry(name.clone()).or_default(), weight));
-        }
-        for phase in &collection.phases {
-            let phase_total = total.phases_ns.entry(phase.name.clone()).or_default();
-            grow(phase_total, phase.duration_ns.saturating_mul(weight));
-        }
-        if let Some(stack) = collection.trigger {
+    pub fn add_collections(
+        &mut self,
+        collector: (u32, RuntimeId),
+        trigger: Option<StackId>,
+        sum: &CollectorTotal,
+    ) {
+        self.collectors.entry(collector).or_default().merge(sum);
+        if let Some(stack) = trigger {
             let trigger = self.triggers.entry(stack).or_default();
-            grow(&mut trigger.collections, collection.count);
-            grow(&mut trigger.pause_ns, pause_ns);
+            grow(&mut trigger.collections, sum.collections);
+            grow(&mut trigger.pause_ns, sum.pause_ns);
         }
     }
 
@@ -181,6 +178,7 @@ impl Totals {
             let (old_bytes, old_blocks) = (self.live_by_process)
                 .insert((row.pid, row.site), (row.bytes, row.blocks))
                 .unwrap_or_default();
+            total.is_followed = true;
             let in_other_processes = total.live_bytes.saturating_sub(old_bytes);
             total.live_bytes = in_other_processes.saturating_add(row.bytes);
             total.live_blocks =
@@ -238,26 +236,7 @@ impl Totals {
     /// All collectors as one.
     pub fn gc(&self) -> CollectorTotal {
         let mut sum = CollectorTotal::default();
-        for total in self.collectors.values() {
-            grow(&mut sum.collections, total.collections);
-            grow(&mut sum.explicit, total.explicit);
-            grow(&mut sum.pause_ns, total.pause_ns);
-            sum.longest_pause_ns = sum.longest_pause_ns.max(total.longest_pause_ns);
-            sum.accuracy = sum.accuracy.max(total.accuracy);
-            for step in total.pauses_ns.iter_recorded() {
-                let (value, count) = (step.value_iterated_to(), step.count_at_value());
-                distribution::record(&mut sum.pauses_ns, value, count);
-            }
-            for (sums, parts) in [
-                (&mut sum.phases_ns, &total.phases_ns),
-                (&mut sum.kinds, &total.kinds),
-                (&mut sum.causes, &total.causes),
-            ] {
-                for (name, &part) in parts {
-                    grow(sums.entry(name.clone()).or_default(), part);
-                }
-            }
-        }
+        self.collectors.values().for_each(|total| sum.merge(total));
         sum
     }
 
@@ -269,33 +248,5 @@ impl Totals {
 
     pub fn per_second(&self, total: u64) -> f64 {
         total as f64 * 1e9 / self.duration_ns.max(1) as f64
-    }
-}
-
-impl CollectorTotal {
-    /// Counts pauses of one length towards the percentiles, and towards nothing else.
-    pub fn record_pauses(&mut self, pause_ns: u64, count: u64) {
-        distribution::record(&mut self.pauses_ns, pause_ns, count);
-    }
-
-    /// `quantile` is from 0 to 1.
-    pub fn pause_at_ns(&self, quantile: f64) -> u64 {
-        self.pauses_ns.value_at_quantile(quantile).min(self.longest_pause_ns)
-    }
-}
-
-impl Default for CollectorTotal {
-    fn default() -> Self {
-        Self {
-            collections: 0,
-            explicit: 0,
-            pause_ns: 0,
-            longest_pause_ns: 0,
-            pauses_ns: distribution::new_histogram(),
-            phases_ns: BTreeMap::new(),
-            kinds: BTreeMap::new(),
-            causes: BTreeMap::new(),
-            accuracy: Accuracy::Exact,
-        }
     }
 }

@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use super::{
     Report,
     table::Table,
-    words::{self, figure, marked},
+    words::{self, figure},
 };
 use crate::{
     profile::{Figures, Group, GroupBy, Metric, Name},
@@ -205,7 +205,7 @@ fn write_listing(listing: &Listing, unit: Unit, out: &mut dyn Write) -> Result<(
         let exact =
             |figures: &Figures, metric, show: &dyn Fn(u64) -> String| match figures.get(metric) {
                 0 => String::new(),
-                value => marked(figures.accuracy(metric), show(value)),
+                value => show::marked(figures.accuracy(metric), show(value)),
             };
         let time = |figures, metric| exact(figures, metric, &|ns| unit.show(ns));
         [

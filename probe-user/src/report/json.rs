@@ -9,7 +9,7 @@ use anyhow::Result;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
-use super::{Report, words};
+use super::Report;
 use crate::{
     diagnose::Finding,
     profile::{
@@ -96,7 +96,7 @@ pub fn summary(report: &Report) -> Value {
     let processes = totals.processes.values().map(|process| {
         let runtimes = process.runtimes.iter().map(|&runtime| &catalog[runtime].name);
         let thread = |tid| Thread { pid: process.pid, tid };
-let threads = totals.thread_names.range(thread(0)..=thread(u32::MAX));
+        let threads = totals.thread_names.range(thread(0)..=thread(u32::MAX));
         json!({
             "pid": process.pid,
             "command": process.command,
@@ -115,7 +115,7 @@ let threads = totals.thread_names.range(thread(0)..=thread(u32::MAX));
     });
     let cpu = totals.cpu_by_activity_ns.iter().map(|(activity, time_ns)| {
         let phase = if let Activity::Collector(phase) = activity { phase.as_ref() } else { None };
-        let activity = words::activity(activity);
+        let activity = activity.label();
         json!({"activity": activity, "phase": phase, "time_ns": time_ns, "accuracy": "estimate"})
     });
     json!({
@@ -197,10 +197,11 @@ fn site(report: &Report, id: SiteId, total: &SiteTotal) -> Value {
         "sizes": total.sizes.pairs(),
     });
     if report.header.leaks {
-        row["live_bytes"] = json!(total.live_bytes);
-        row["live_blocks"] = json!(total.live_blocks);
-        row["peak_bytes"] = json!(total.peak_bytes);
-        row["short_lived"] = json!(total.short_lived);
+        let followed = |figure| json!(total.is_followed.then_some(figure));
+        row["live_bytes"] = followed(total.live_bytes);
+        row["live_blocks"] = followed(total.live_blocks);
+        row["peak_bytes"] = followed(total.peak_bytes);
+        row["short_lived"] = followed(total.short_lived);
     }
     with_stack(row, catalog, Some(site.stack))
 }

@@ -7,7 +7,7 @@ mod flame;
 mod folded;
 mod html;
 mod json;
-mod pprof;
+pub mod pprof;
 mod run;
 mod table;
 #[cfg(test)]

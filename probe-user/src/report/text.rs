@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::{
     Report,
     table::Table,
-    words::{self, amount, figure, marked, share},
+    words::{self, figure, share},
 };
 use crate::{
     profile::{Accuracy, Activity, CallTree, Direction, GroupBy, Metric, StackId},
@@ -130,8 +130,8 @@ impl Text<'_> {
         }
         self.heading(&format!(
             "Allocation sites: {} in {} calls",
-            marked(sum.accuracy(Metric::Bytes), show::bytes(sum.bytes as f64)),
-            marked(sum.accuracy(Metric::Calls), show::whole(sum.calls)),
+            show::marked(sum.accuracy(Metric::Bytes), show::bytes(sum.bytes as f64)),
+            show::marked(sum.accuracy(Metric::Calls), show::whole(sum.calls)),
         ))?;
         let mut table = Table::new([
             "share",
@@ -146,8 +146,9 @@ impl Text<'_> {
         ]);
         let gc_accuracy = totals.metric_accuracy(catalog, Metric::Pause);
         for &(site, total) in report.top(&sites, USUAL_ROWS) {
-            let mark = |figure| marked(totals.accuracy(catalog, site), figure);
-            let leaks = |figure| if header.leaks { mark(figure) } else { String::new() };
+            let mark = |figure| show::marked(totals.accuracy(catalog, site), figure);
+            let unfollowed = if header.leaks { "-" } else { "" };
+            let leaks = |figure| if total.is_followed { mark(figure) } else { unfollowed.into() };
             let weight = match metric {
                 Metric::Calls => total.calls,
                 Metric::Live => total.live_bytes,
@@ -166,7 +167,7 @@ impl Text<'_> {
                 leaks(show::whole(total.short_lived)),
                 match totals.triggered_by(catalog, site).collections {
                     0 => String::new(),
-                    count => marked(gc_accuracy, show::whole(count)),
+                    count => show::marked(gc_accuracy, show::whole(count)),
                 },
                 format!("{culprit}: {}{rounded}", words::call(catalog, site)),
             ]);
@@ -205,7 +206,7 @@ impl Text<'_> {
         let accuracy = totals.metric_accuracy(catalog, metric);
         let cell = |value| match value {
             0 => String::new(),
-            _ => marked(accuracy, amount(metric, value as f64)),
+            _ => show::marked(accuracy, show::amount(metric, value as f64)),
         };
         let whole = nodes[0].total;
         self.heading(&format!("{} as a call tree", words::metric_title(metric)))?;
@@ -241,7 +242,7 @@ impl Text<'_> {
         let mut table =
             Table::new(["count", "paused", "of time", "p50", "p99", "max", "collector"]);
         for &(pid, runtime, total) in report.top(&collectors, USUAL_ROWS) {
-            let mark = |figure| marked(total.accuracy, figure);
+            let mark = |figure| show::marked(total.accuracy, figure);
             table.row([
                 mark(show::whole(total.collections)),
                 mark(show::duration(total.pause_ns)),
@@ -265,8 +266,8 @@ impl Text<'_> {
             let (accuracy, stack) = (totals.accuracy(catalog, site), catalog[site].stack);
             let [p50, p99] = total.latencies_ns.quantiles([0.5, 0.99]).map(show::duration);
             table.row([
-                marked(accuracy, show::duration(total.total_ns)),
-                marked(accuracy, show::whole(total.calls)),
+                show::marked(accuracy, show::duration(total.total_ns)),
+                show::marked(accuracy, show::whole(total.calls)),
                 p50,
                 p99,
                 words::distinct_keys(total, accuracy),
@@ -289,7 +290,7 @@ impl Text<'_> {
         for (activity, &ns) in times {
             let name = match activity {
                 Activity::Collector(Some(phase)) => format!("collector: {phase}"),
-                _ => words::activity(activity).into(),
+                _ => activity.label().into(),
             };
             table.row([format!("~{}", show::duration(ns)), share(ns, whole), name]);
         }

@@ -6,8 +6,8 @@ use super::{Report, Run};
 use crate::{
     diagnose::Finding,
     profile::{
-        Accuracy, Activity, Catalog, CollectorTotal, Figures, GroupBy, Key, LookupTotal, Metric,
-        SiteId, StackId, Totals,
+        Accuracy, Catalog, CollectorTotal, Figures, GroupBy, Key, LookupTotal, Metric, SiteId,
+        StackId, Totals,
     },
     show,
 };
@@ -29,54 +29,37 @@ pub fn verdict(catalog: &Catalog, totals: &Totals, findings: &[Finding]) -> Stri
     format!(
         "nothing wrong found; watched {} in {} for {}",
         Vec::from_iter(runtimes).join(", "),
-        counted(totals.processes.len() as u64, "process", "processes"),
+        show::counted(totals.processes.len() as u64, "process"),
         show::duration(totals.duration_ns),
     )
 }
 
 /// `2.3 GiB allocated, 186 collections, 12 lookups`, and any loss.
 pub fn counts(Run { catalog, totals, .. }: &Run) -> String {
-    let mark = |metric, figure| marked(totals.metric_accuracy(catalog, metric), figure);
+    let mark = |metric, figure| show::marked(totals.metric_accuracy(catalog, metric), figure);
     let bytes = totals.sites.values().fold(0.0, |sum, site| sum + site.bytes as f64);
-    let lookups = totals.lookups.values().map(|site| site.calls).sum();
+    let lookups = totals.lookups.values().map(|site| site.calls).fold(0, u64::saturating_add);
     let mut counts = vec![
         mark(Metric::Bytes, format!("{} allocated", show::bytes(bytes))),
-        mark(Metric::Pause, counted(totals.gc().collections, "collection", "collections")),
-        mark(Metric::Lookup, counted(lookups, "lookup", "lookups")),
+        mark(Metric::Pause, show::counted(totals.gc().collections, "collection")),
+        mark(Metric::Lookup, show::counted(lookups, "lookup")),
     ];
     if totals.lost_events > 0 {
-        counts.push(counted(totals.lost_events, "event lost", "events lost"));
+        counts.push(format!("{} lost", show::counted(totals.lost_events, "event")));
     }
     counts.join(", ")
-}
-
-pub fn counted(count: u64, one: &str, many: &str) -> String {
-    format!("{} {}", show::whole(count), if count == 1 { one } else { many })
-}
-
-pub fn marked(accuracy: Accuracy, figure: String) -> String {
-    format!("{}{figure}", show::mark(accuracy))
-}
-
-/// `64 KiB`, `38.2k` or `6.1 ms`
-pub fn amount(metric: Metric, value: f64) -> String {
-    match metric {
-        Metric::Bytes | Metric::Live => show::bytes(value),
-        Metric::Calls => show::count(value),
-        Metric::Pause | Metric::Lookup | Metric::Cpu => show::duration(value as u64),
-    }
 }
 
 /// With its mark; blank for none.
 pub fn figure(figures: &Figures, metric: Metric) -> String {
     match figures.get(metric) {
         0 => String::new(),
-        value => marked(figures.accuracy(metric), amount(metric, value as f64)),
+        value => show::marked(figures.accuracy(metric), show::amount(metric, value as f64)),
     }
 }
 
 pub fn share(part: u64, whole: u64) -> String {
-    show::percent(part as f64 / whole.max(1) as f64)
+    show::percent(show::ratio(part, whole))
 }
 
 pub fn metric_title(metric: Metric) -> &'static str {
@@ -95,15 +78,6 @@ pub fn metric_unit(metric: Metric) -> &'static str {
         Metric::Bytes | Metric::Live => "bytes",
         Metric::Calls => "calls",
         Metric::Pause | Metric::Lookup | Metric::Cpu => "ns",
-    }
-}
-
-pub fn activity(activity: &Activity) -> &'static str {
-    match activity {
-        Activity::Program => "program",
-        Activity::Allocator => "allocator",
-        Activity::Collector(_) => "collector",
-        Activity::Lookup => "lookup",
     }
 }
 
@@ -133,7 +107,7 @@ pub fn call(catalog: &Catalog, site: SiteId) -> String {
 
 /// Its kinds of collection, its phases, and its explicit collections.
 pub fn collector_lines(total: &CollectorTotal) -> impl Iterator<Item = String> {
-    let mark = |figure| marked(total.accuracy, figure);
+    let mark = |figure| show::marked(total.accuracy, figure);
     let explicit = (total.explicit > 0)
         .then(|| format!("{} asked for by the program", mark(show::whole(total.explicit))));
     let phases = total.phases_ns.iter();
@@ -144,12 +118,9 @@ pub fn collector_lines(total: &CollectorTotal) -> impl Iterator<Item = String> {
 }
 
 pub fn distinct_keys(total: &LookupTotal, accuracy: Accuracy) -> String {
-    // Keys are counted as they were seen, so sampling can only have missed some.
-    let is_bound = total.more_keys || accuracy != Accuracy::Exact;
-    let accuracy = if is_bound { Accuracy::AtLeast } else { Accuracy::Exact };
     match total.keys.len() {
         0 => String::new(),
-        count => marked(accuracy, show::whole(count as u64)),
+        count => show::marked(total.keys_accuracy(accuracy), show::whole(count as u64)),
     }
 }
 
@@ -184,24 +155,26 @@ impl Report<'_> {
     /// All that a reader must know before trusting the figures.
     pub fn caveats(&self) -> Vec<String> {
         let lost = self.totals.lost_events;
-        let lost =
-            (lost > 0).then(|| format!("{} lost", counted(lost, "event was", "events were")));
+        let lost = (lost > 0).then(|| format!("{} lost", show::counted(lost, "event")));
         let damage = self.damage.map(String::from);
         damage.into_iter().chain(lost).chain(self.totals.notes.iter().cloned()).collect()
     }
 
     /// What a lookup site asked for most, with how often each was seen.
     pub(super) fn top_keys(&self, total: &LookupTotal, count: usize) -> Vec<(&Key, u64)> {
-        let mut keys: Vec<_> = total.keys.iter().map(|(&key, &seen)| (key, seen)).collect();
-        keys.sort_unstable_by_key(|&(key, seen)| (std::cmp::Reverse(seen), key));
-        keys.iter().take(count).map(|&(key, seen)| (&self.catalog[key], seen)).collect()
+        total
+            .ranked_keys()
+            .into_iter()
+            .take(count)
+            .map(|(key, seen)| (&self.catalog[key], seen))
+            .collect()
     }
 
     /// `memcpy in libc.so.6 (1,200)`, for the few commonest keys.
     pub(super) fn key_lines(&self, total: &LookupTotal) -> Vec<String> {
         let line = |(key, seen): (&Key, u64)| {
             let library = key.library.as_ref().map(|path| format!(" in {}", show::file_name(path)));
-            let seen = counted(seen, "time", "times");
+            let seen = show::counted(seen, "time");
             format!("{}{}, seen {seen}", key.name, library.unwrap_or_default())
         };
         self.top_keys(total, 3).into_iter().map(line).collect()

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt, os::unix::fs::MetadataExt, path::Path, str
 use gcprobe_ebpf::Register;
 
 use super::{Allocation, Key, Module, Probe, Role, Runtime};
-use crate::elf::{Binary, demangle};
+use crate::elf::{Binary, Body, demangle};
 
 const FORM: &str = "write [LIBRARY:]FUNCTION[:size=argN], as in libpool.so:pool_get:size=arg1";
 
@@ -53,8 +53,17 @@ fn fields(typed: &str) -> Vec<&str> {
 
 impl CustomProbe {
     /// `arguments` is the calling convention of the function's language.
-    pub(super) fn probe(&self, arguments: &[Register; 6]) -> Probe {
-        let pool = |index: usize| Allocation { size: arguments[index], ..Allocation::of(0) };
+    pub(super) fn probe(&self, arguments: &[Register; 6], body: &Body) -> Probe {
+        let pool = |index: usize| {
+            let size = arguments[index];
+            // The function's first use of it tells its width.
+            let width = body.instructions.iter().find_map(|it| it.bytes_used_of(size));
+            Allocation {
+                size,
+                is_narrow: width.is_some_and(|bytes| bytes <= 4),
+                ..Allocation::of(0)
+            }
+        };
         let role = self.size_argument.map(pool).map_or(Role::Lookup(Key::None), Role::Allocation);
         Probe::new(self.function, role)
     }

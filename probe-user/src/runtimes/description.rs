@@ -130,9 +130,17 @@ pub enum Role {
     Refill(&'static Refill),
 }
 
+impl Role {
+    pub fn times_collections(self) -> bool {
+        matches!(self, Self::Collection(_) | Self::Pauses(_))
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Allocation {
     pub size: Register,
+    /// It is an `int`, and the upper half of its register is arbitrary.
+    pub is_narrow: bool,
     /// What `size` is multiplied by.
     pub count: Register,
     /// A function may pass a call on only to one in a deeper layer. That is how a call that
@@ -170,7 +178,14 @@ impl Allocation {
     /// `argument` counts from 0.
     pub const fn of(argument: usize) -> Self {
         let size = Register::ARGUMENTS[argument];
-        Self { size, count: Register::NONE, layer: 0, path: Path::Entry, block: Block::Unfollowed }
+        Self {
+            size,
+            is_narrow: false,
+            count: Register::NONE,
+            layer: 0,
+            path: Path::Entry,
+            block: Block::Unfollowed,
+        }
     }
 
     pub const fn times(self, argument: usize) -> Self {

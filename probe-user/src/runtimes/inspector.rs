@@ -6,11 +6,11 @@
 
 use std::sync::Arc;
 
-use gcprobe_ebpf::{SourceFrame, Walker};
+use gcprobe_ebpf::{Register, SourceFrame, Walker};
 
 use super::{Batch, Detail, Marker, Module, Seen, SourceCode, Work};
 use crate::{
-    profile::{Collection, Frame},
+    profile::{Collection, Frame, Name},
     target::Process,
 };
 
@@ -48,6 +48,17 @@ pub trait Inspector: Send {
 
     /// Adds to what the refill's own `weigh` gave.
     fn weigh(&mut self, _: &Seen, _: &mut Batch) {}
+
+    /// Where the thread of a refill keeps the address of its next object. Watching that shows the
+    /// objects between refills.
+    fn top_address(&mut self, _: &Seen) -> Option<u64> {
+        None
+    }
+
+    /// The class of an object that was seen that way, by its first two words.
+    fn type_of(&mut self, _: &Process, _header: [u64; 2]) -> Option<Name> {
+        None
+    }
 
     /// The heap bytes allocated since some fixed moment.
     fn allocated_bytes(&mut self, _: &Process) -> Option<u64> {
@@ -103,6 +114,8 @@ pub struct FrameToken(pub u32);
 pub trait Unwinding {
     /// A word of the stack as it was when the event fired.
     fn word(&mut self, address: u64) -> Option<u64>;
+    /// Its value in the innermost frame.
+    fn register(&self, register: Register) -> Option<u64>;
     /// `work` is for a frame that is the runtime's own, such as a stub that allocates.
     fn intern(&mut self, frame: Frame, work: Option<Work>) -> FrameToken;
     /// Innermost first.

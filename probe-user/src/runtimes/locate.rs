@@ -8,8 +8,8 @@ use std::ops::Range;
 use gcprobe_ebpf::{PEEKS, Peek, Point, Register};
 
 use super::{
-    Block, Key, Marker, Path, Phase, Probe, Role, Runtime, Variables, module::Wanted,
-    recover::Recovered, tap::Operand,
+    Block, Key, Marker, Path, Phase, Probe, Role, Runtime, Variables, Wanted, recover::Recovered,
+    tap::Operand,
 };
 use crate::elf::{
     Binary, Body,
@@ -152,7 +152,9 @@ impl Locator<'_> {
                     _ => self.wanted.min_size,
                 };
                 let keeps = follows && allocation.block == Block::Stored;
-                let flags = with_stack.flags | if keeps { Point::KEEP_RESULT_ADDRESS } else { 0 };
+                let flags = with_stack.flags
+                    | if keeps { Point::KEEP_RESULT_ADDRESS } else { 0 }
+                    | if allocation.is_narrow { Point::NARROW_SIZE } else { 0 };
                 Point {
                     min_size,
                     flags,

@@ -15,6 +15,7 @@ mod locate;
 mod malloc;
 mod mimalloc;
 mod module;
+mod modules;
 mod musl;
 mod node;
 mod python;
@@ -24,6 +25,7 @@ mod signals;
 mod survey;
 mod tap;
 mod tcmalloc;
+mod wanted;
 mod wrappers;
 
 pub use code_table::{CodeTable, ReadCodeTable};
@@ -32,10 +34,12 @@ pub use description::*;
 pub use inspector::*;
 pub use interpreter::SourceCode;
 pub use locate::{Edge, Located, Trap};
-pub use module::{Class, Module, ModuleId, Modules, Wanted};
+pub use module::{Class, Module, ModuleId};
+pub use modules::Modules;
 pub use signals::*;
 pub use survey::{Candidate, survey};
 pub use tap::{Tap, Value};
+pub use wanted::Wanted;
 pub use wrappers::{is_standard_library, is_wrapper};
 
 pub const NOTHING_TO_PROBE: &str = "nothing to probe: it has no allocator, collector or loader \

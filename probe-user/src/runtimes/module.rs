@@ -1,35 +1,27 @@
 //! One binary with all that was found in it, shared by every process that maps it.
 
 use std::{
-    collections::BTreeSet,
-    fs::File,
-    mem::discriminant,
-    ops::Range,
-    path::{Path, PathBuf},
-    sync::Arc,
+    collections::BTreeSet, mem::discriminant, ops::Range, os::unix::fs::MetadataExt, sync::Arc,
 };
 
-use anyhow::Result;
 use gcprobe_ebpf::{PEEKS, Register};
-use rustc_hash::FxHashMap;
 
 use super::{
-    CodeTable, Counters, CustomProbe, Located, Mark, RUNTIMES, Role, Runtime, Variables, Work,
+    CodeTable, Counters, Located, Mark, RUNTIMES, Role, Runtime, Variables, Wanted, Work,
     custom::CUSTOM, locate::Locator, recover::Recovered,
 };
 use crate::{
     elf::{Binary, Rule},
-    target::{DebugFiles, DebugInfo, FileId, Mapping, Process, binary_with_libraries},
+    target::{DebugInfo, FileId},
 };
 
-/// Past this many, modules that no process maps are let go.
-const MODULES_KEPT: usize = 256;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct ModuleId(u32);
+pub struct ModuleId(pub(super) u32);
 
 pub struct Module {
     pub id: ModuleId,
+    /// As it was when it was read.
+    pub file: FileId,
     pub binary: Binary,
     pub debug: DebugInfo,
     pub runtimes: Vec<Found>,
@@ -43,6 +35,8 @@ pub struct Found {
     pub variables: Option<Variables>,
     /// What can't be seen in this binary, and what would supply it.
     pub missing: Vec<String>,
+    /// The probe for collections, if that is among them.
+    pub unseen_collections: Option<&'static str>,
     /// From its first known function to its last.
     code: Range<u64>,
 }
@@ -57,19 +51,11 @@ pub struct Class {
     pub is_pool: bool,
 }
 
-/// What the user asked for, as far as it changes the probes.
-#[derive(Clone, Default)]
-pub struct Wanted {
-    pub min_size: u64,
-    pub frees: bool,
-    pub debug_folders: Vec<PathBuf>,
-    pub custom: Vec<CustomProbe>,
-}
-
 impl Module {
-    fn examine(id: ModuleId, binary: Binary, debug: DebugInfo, wanted: &Wanted) -> Self {
+    pub(super) fn examine(id: ModuleId, binary: Binary, debug: DebugInfo, wanted: &Wanted) -> Self {
         let mut module = Self {
             id,
+            file: binary.file.metadata().map(|file| FileId::of(&file)).unwrap_or_default(),
             binary,
             debug,
             runtimes: Vec::new(),
@@ -87,7 +73,14 @@ impl Module {
                         module.table = Some(table);
                         module.add(runtime, wanted, Vec::new());
                     }
-                    Err(reason) => module.runtimes.push(Found::bare(runtime, vec![reason])),
+                    Err(reason) => {
+                        let pauses = runtime.probes.iter().find(|it| it.role.times_collections());
+                        let unseen_collections = pauses.map(|probe| probe.function);
+                        module.runtimes.push(Found {
+                            unseen_collections,
+                            ..Found::bare(runtime, vec![reason])
+                        })
+                    }
                 },
                 Some(Mark::Unclaimed(_)) => {
                     let doubt = format!(
@@ -125,7 +118,8 @@ impl Module {
             for body in custom.starts(binary).into_iter().filter_map(|start| binary.body(start)) {
                 let table =
                     self.table.as_ref().filter(|it| it.frames(body.addresses.start).is_some());
-                let probe = custom.probe(&table.map_or(Register::ARGUMENTS, |it| it.arguments()));
+                let probe =
+                    custom.probe(&table.map_or(Register::ARGUMENTS, |it| it.arguments()), &body);
                 keep(&mut self.probes, locator.locate_in(probe, body));
             }
         }
@@ -140,6 +134,7 @@ impl Module {
         let variables = runtime.counters.as_ref().and_then(|counters| variables(binary, counters));
         let recovered = &self.recovered;
         let locator = Locator { binary, recovered, runtime, variables: variables.as_ref(), wanted };
+        let mut unseen_collections = None;
         for &probe in runtime.probes {
             let versions = locator.locate(probe);
             let has_stand_in = || {
@@ -150,9 +145,15 @@ impl Module {
             if let Some(purpose) =
                 probe.needed_for.filter(|_| versions.is_empty() && !has_stand_in())
             {
+                if probe.role.times_collections() {
+                    unseen_collections = Some(probe.function);
+                }
+                let cure = match binary.has_section(".symtab") {
+                    true => "this version or build is not supported",
+                    false => "its debug symbols would supply it",
+                };
                 missing.push(format!(
-                    "{} was not found with certainty in {}, so {purpose} are not seen; its debug \
-                     symbols would supply it",
+                    "{} was not found with certainty in {}, so {purpose} are not seen; {cure}",
                     probe.function,
                     binary.file_name()
                 ));
@@ -173,7 +174,13 @@ impl Module {
         let end =
             starts.iter().max().and_then(|&last| binary.function(last)).map_or(0, |last| last.end);
         let code = starts.into_iter().min().unwrap_or(0)..end;
-        self.runtimes.push(Found { runtime, variables, missing, code });
+        self.runtimes.push(Found { runtime, variables, missing, unseen_collections, code });
+    }
+
+    /// Whether its file has been neither deleted nor changed.
+    pub fn is_current(&self) -> bool {
+        let now = self.binary.file.metadata();
+        now.is_ok_and(|now| now.nlink() > 0 && FileId::of(&now) == self.file)
     }
 
     /// The symbol around an address, or the name that was recovered for it.
@@ -247,7 +254,7 @@ impl Module {
 
 impl Found {
     fn bare(runtime: &'static Runtime, missing: Vec<String>) -> Self {
-        Self { runtime, variables: None, missing, code: 0..0 }
+        Self { runtime, variables: None, missing, unseen_collections: None, code: 0..0 }
     }
 }
 
@@ -278,86 +285,4 @@ fn variables(binary: &Binary, counters: &Counters) -> Option<Variables> {
         free: terms(counters.free)?,
         heap_bytes_of: counters.heap_bytes_of,
     })
-}
-
-/// Examines each file once.
-#[derive(Default)]
-pub struct Modules {
-    pub debug_files: DebugFiles,
-    wanted: Wanted,
-    by_file: FxHashMap<FileId, Arc<Module>>,
-    vdso: Option<Arc<Module>>,
-    examined: u32,
-}
-
-impl Modules {
-    pub fn new(wanted: Wanted) -> Self {
-        Self { debug_files: DebugFiles::new(&wanted.debug_folders), wanted, ..Self::default() }
-    }
-
-    /// Fails for a `--probe` whose function is in none of these.
-    pub fn check_custom(&self, modules: &[Arc<Module>]) -> Result<()> {
-        self.wanted
-            .custom
-            .iter()
-            .try_for_each(|custom| custom.check(modules.iter().map(Arc::as_ref)))
-    }
-
-    /// A program that is not running, with the libraries that it would load.
-    pub fn of_program(&mut self, path: &Path) -> Result<Vec<Arc<Module>>> {
-        let keep = |binary: Binary| {
-            let id = FileId::of(&binary.file.metadata()?);
-            let module = self.examine(binary, None);
-            Ok(self.by_file.entry(id).or_insert(module).clone())
-        };
-        binary_with_libraries(path)?.into_iter().map(keep).collect()
-    }
-
-    fn examine(&mut self, mut binary: Binary, process: Option<&Process>) -> Arc<Module> {
-        self.examined += 1;
-        let debug = self.debug_files.find(&mut binary, process);
-        let mut module = Module::examine(ModuleId(self.examined), binary, debug, &self.wanted);
-        // A stripped program may hold a runtime that nothing else gives away.
-        let needs_symbols = module.binary.is_program
-            || module.runtimes.iter().any(|found| !found.missing.is_empty());
-        if needs_symbols && self.debug_files.fetch(&mut module.binary, &mut module.debug) {
-            module = Module::examine(module.id, module.binary, module.debug, &self.wanted);
-        }
-        Arc::new(module)
-    }
-
-    /// `None` for code that is in no file, such as a JIT's.
-    pub fn mapped(&mut self, process: &Process, mapping: &Mapping) -> Result<Option<Arc<Module>>> {
-        if mapping.is_vdso() {
-            return self.vdso(process, mapping).map(Some);
-        }
-        if mapping.inode == 0 {
-            return Ok(None);
-        }
-        let file = process.open_mapped(mapping)?;
-        let id = FileId::of(&file.metadata()?);
-        if let Some(module) = self.by_file.get(&id) {
-            return Ok(Some(module.clone()));
-        }
-        if self.by_file.len() >= MODULES_KEPT {
-            self.by_file.retain(|_, module| Arc::strong_count(module) > 1);
-        }
-        let module = self.examine(Binary::read(file, &mapping.path)?, Some(process));
-        Ok(Some(self.by_file.entry(id).or_insert(module).clone()))
-    }
-
-    /// It is the same in every process, and an ELF file that exists only in memory.
-    fn vdso(&mut self, process: &Process, mapping: &Mapping) -> Result<Arc<Module>> {
-        if let Some(module) = &self.vdso {
-            return Ok(module.clone());
-        }
-        let mut image =
-            vec![0; (mapping.addresses.end - mapping.addresses.start).min(1 << 20) as usize];
-        process.read(mapping.addresses.start, &mut image);
-        let flags = nix::sys::memfd::MFdFlags::MFD_CLOEXEC;
-        let mut file = File::from(nix::sys::memfd::memfd_create("vdso", flags)?);
-        std::io::Write::write_all(&mut file, &image)?;
-        let module = self.examine(Binary::read(file, Path::new("[vdso]"))?, None);
-        Ok(self.vdso.insert(module).clone())
-    }
 }

@@ -19,6 +19,7 @@ macro_rules! v8 {
 const PAGE_BYTES: u64 = 256 << 10;
 /// `AllocationOrigin::kGC`.
 const FOR_COLLECTOR: u32 = 2;
+const AREA_TOP: i32 = 8;
 const MAX_SPACES: usize = 4096;
 const END: &str = "end";
 
@@ -46,7 +47,8 @@ macro_rules! young_refill {
                 Value::Argument(1),
                 Value::Argument(3),
                 Value::Argument(0),
-                Value::Behind(Register::ARGUMENTS[0], &[$young.area as i32, 8]),
+                Value::Behind(Register::ARGUMENTS[0], &[$young.area as i32, AREA_TOP]),
+                Value::Behind(Register::ARGUMENTS[0], &[$young.area as i32]),
             ]),
             weigh: young_object,
         })
@@ -177,6 +179,11 @@ impl Inspector for Node {
             batch.weight = Weight::Bytes(PAGE_BYTES);
         }
         self.has_allocated = true;
+    }
+
+    fn top_address(&mut self, seen: &Seen) -> Option<u64> {
+        let [.., area, _] = seen.values;
+        area.checked_add_signed(AREA_TOP.into()).filter(|_| self.is_known && area != 0)
     }
 
     fn mapped_frame(&mut self, name: &str) -> Option<(Frame, Option<Work>)> {

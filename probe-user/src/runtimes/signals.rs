@@ -1,7 +1,10 @@
 //! What the points of a managed runtime tell: pauses between markers, and weighed refills.
 
 use super::{Tap, tap::MAX_VALUES};
-use crate::{profile::Name, target::Process};
+use crate::{
+    profile::{Accuracy, Name},
+    target::Process,
+};
 
 /// One hit of a [`Tap`].
 pub struct Seen<'a> {
@@ -36,8 +39,7 @@ pub enum Signal {
     /// also timed as a phase.
     Begin(Option<&'static str>),
     End(Option<&'static str>),
-    /// A phase that counts only within a pause.
-    PhaseBegin(&'static str),
+    /// The phase that the pause began with ends before the pause does.
     PhaseEnd(&'static str),
     /// It describes the pause that is under way, if one is.
     During,
@@ -81,6 +83,8 @@ pub struct Detail {
     pub explicit: Option<bool>,
     /// If no marker says, it is a collection.
     pub counts: Option<Counts>,
+    /// Not exact where the runtime may have declined to collect.
+    pub accuracy: Accuracy,
     /// The runtime's count of the heap bytes that it has allocated.
     pub allocated: Option<u64>,
     pub heap_bytes: Option<u64>,
@@ -104,6 +108,7 @@ impl Detail {
             cause: later.cause.or(self.cause.take()),
             explicit: later.explicit.or(self.explicit),
             counts: later.counts.max(self.counts),
+            accuracy: later.accuracy.max(self.accuracy),
             allocated: later.allocated.or(self.allocated),
             heap_bytes: later.heap_bytes.or(self.heap_bytes),
             used_bytes: later.used_bytes.or(self.used_bytes),
@@ -135,10 +140,4 @@ pub enum Weight {
         is_one_call: bool,
     },
     Bytes(u64),
-    /// What a counter of bytes has grown by since the last hit. `counter` tells several apart,
-    /// such as one for each thread.
-    Growth {
-        counter: u64,
-        bytes: u64,
-    },
 }

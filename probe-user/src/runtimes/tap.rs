@@ -45,15 +45,11 @@ impl Tap {
         Self::NOWHERE.or_entry(function)
     }
 
-    /// Each `ret`, where only `Register::RESULT` and variables mean anything.
-    pub const fn exits(function: &'static str) -> Self {
-        Self::NOWHERE.or_exits(function)
-    }
-
     pub const fn or_entry(self, function: &'static str) -> Self {
         Self { function: Some((function, Edge::Entry)), ..self }
     }
 
+    /// Each `ret`, where only `Register::RESULT` and variables mean anything.
     pub const fn or_exits(self, function: &'static str) -> Self {
         Self { function: Some((function, Edge::Exit)), ..self }
     }

@@ -2,6 +2,8 @@
 
 use super::{malloc::*, *};
 
+const FULL: Allocation = Allocation::of(0).path(Path::Slow);
+
 pub static TCMALLOC: Runtime = Runtime {
     name: "tcmalloc",
     marks: &[Mark::Symbol("tc_malloc")],
@@ -15,6 +17,9 @@ pub static TCMALLOC: Runtime = Runtime {
         Probe::allocation("tc_realloc", REALLOC),
         Probe::allocation("tc_malloc", MALLOC).needed_for("allocations"),
         Probe::allocation("tc_malloc_skip_new_handler", MALLOC),
+        // Requests over 256 KiB get here.
+        Probe::allocation("_ZN8tcmalloc24allocate_full_malloc_oomEm", FULL),
+        Probe::allocation("_ZN8tcmalloc27allocate_full_cpp_throw_oomEm", FULL),
         free("tc_free*"),
         free("tc_cfree"),
         free("tc_delete*"),

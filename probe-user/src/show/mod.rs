@@ -1,8 +1,8 @@
 //! Figures and names as people read them, the same in findings, the TUI and reports.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, time::SystemTime};
 
-use crate::profile::{Accuracy, Frame};
+use crate::profile::{Accuracy, Frame, Metric};
 
 /// Text from a target with everything that a terminal would act on written out as an escape.
 pub fn text(untrusted: &str) -> Cow<'_, str> {
@@ -57,6 +57,11 @@ pub fn percent(share: f64) -> String {
     format!("{:.decimals$}%", share * 100.0)
 }
 
+/// `20261225T150644Z`
+pub fn time_in_file_name(time: SystemTime) -> String {
+    humantime::format_rfc3339_seconds(time).to_string().replace(['-', ':'], "")
+}
+
 /// What stands before a figure that is not exact.
 pub fn mark(accuracy: Accuracy) -> &'static str {
     match accuracy {
@@ -64,6 +69,49 @@ pub fn mark(accuracy: Accuracy) -> &'static str {
         Accuracy::Estimate => "~",
         Accuracy::AtLeast => "≥",
     }
+}
+
+pub fn marked(accuracy: Accuracy, figure: impl AsRef<str>) -> String {
+    format!("{}{}", mark(accuracy), figure.as_ref())
+}
+
+/// The mark for a ratio of two counts. Two lower bounds give no bound, only an estimate.
+pub fn share_mark(accuracy: Accuracy) -> &'static str {
+    mark(accuracy.min(Accuracy::Estimate))
+}
+
+pub fn ratio(part: u64, whole: u64) -> f64 {
+    part as f64 / whole.max(1) as f64
+}
+
+/// `64 KiB`, `38.2k` or `6.1 ms`
+pub fn amount(metric: Metric, value: f64) -> String {
+    match metric {
+        Metric::Bytes | Metric::Live => bytes(value),
+        Metric::Calls => count(value),
+        Metric::Pause | Metric::Lookup | Metric::Cpu => duration(value as u64),
+    }
+}
+
+/// `1 site`, `2,048 processes`
+pub fn counted(count: u64, noun: &str) -> String {
+    let plural = if noun.ends_with('s') { "es" } else { "s" };
+    format!("{} {noun}{}", whole(count), if count == 1 { "" } else { plural })
+}
+
+/// Time since the capture began: `0:07`, `26:03:41`.
+pub fn clock(ns: u64) -> String {
+    let seconds = ns / 1_000_000_000;
+    match (seconds / 3600, seconds / 60 % 60, seconds % 60) {
+        (0, minutes, seconds) => format!("{minutes}:{seconds:02}"),
+        (hours, minutes, seconds) => format!("{hours}:{minutes:02}:{seconds:02}"),
+    }
+}
+
+/// Without the program's folder.
+pub fn short_command(command: &str) -> String {
+    let program = command.split(' ').next().unwrap_or(command);
+    format!("{}{}", file_name(program), &command[program.len()..])
 }
 
 pub fn file_name(path: &str) -> &str {

@@ -63,7 +63,8 @@ impl LineTables {
     pub fn of(&mut self, module: &Arc<Module>) -> &Lines {
         let table = self.tables.entry(module.id).or_insert_with(|| {
             let ((done, coming), read) = (mpsc::channel(), module.clone());
-            thread::spawn(move || {
+            // Without a thread, the channel closes and the symbols have to do.
+            _ = thread::Builder::new().spawn(move || {
                 let mut notes = Vec::new();
                 _ = done.send((Lines::read(&read, &mut notes), notes));
             });

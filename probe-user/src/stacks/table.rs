@@ -110,6 +110,13 @@ impl Stacks {
         table
     }
 
+    pub fn is_half_full(&self) -> bool {
+        let stacks = self.stacks.len().max(self.sites.len());
+        stacks > MAX_STACKS / 2
+            || self.spots.len() > MAX_SPOTS / 2
+            || self.frame_count > MAX_FRAMES / 2
+    }
+
     fn add_spot(&mut self, spot: Spot, place: Place) -> SpotId {
         self.spots.push(spot);
         self.unnamed.places.push(place);

@@ -1,6 +1,6 @@
 //! Walks a copied stack by `.eh_frame`, so that frame pointers are not needed.
 
-use gcprobe_ebpf::{MAX_STACK_BYTES, Registers};
+use gcprobe_ebpf::{MAX_STACK_BYTES, Register, Registers};
 
 use super::{AddressSpace, SpotId, Stacks};
 use crate::{
@@ -234,6 +234,10 @@ impl Inspected<'_> {
 impl Unwinding for Inspected<'_> {
     fn word(&mut self, address: u64) -> Option<u64> {
         self.walk.read(self.snapshot, address).map_err(|ending| self.ending = ending).ok()
+    }
+
+    fn register(&self, register: Register) -> Option<u64> {
+        self.snapshot.registers.get(register)
     }
 
     fn intern(&mut self, frame: Frame, work: Option<Work>) -> FrameToken {

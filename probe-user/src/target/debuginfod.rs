@@ -6,7 +6,7 @@ use std::{
     fs::{self, File},
     io,
     path::{Path, PathBuf},
-    sync::{Arc, Condvar, Mutex, OnceLock, PoisonError},
+    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
     thread,
     time::{Duration, Instant},
 };
@@ -22,21 +22,28 @@ const MAX_DOWNLOAD_TIME: Duration = Duration::from_secs(120);
 const DEFAULT_MAX_BYTES: u64 = 2 << 30;
 /// A target can load any number of libraries.
 const MAX_DOWNLOADS: usize = 256;
+/// A server that did not answer is left alone for this long.
+const RETRY: Duration = Duration::from_secs(600);
 
+/// When a server did not answer, and why.
+type Silence = (Instant, String);
 /// `None` where no server has the file. An error says why in a few words.
 type Outcome = Result<Option<(PathBuf, Arc<File>)>, String>;
 
 pub struct Servers {
     /// How long a server has to start its answer.
     pub timeout: Duration,
-    /// Each with the reason why it is not asked again.
-    urls: Vec<(String, OnceLock<String>)>,
+    urls: Vec<(String, Mutex<Option<Silence>>)>,
     agent: ureq::Agent,
     cache: PathBuf,
     max_bytes: u64,
     /// `None` while under way.
     downloads: Mutex<HashMap<BuildId, Option<Outcome>>>,
     finished: Condvar,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Servers {
@@ -60,7 +67,7 @@ impl Servers {
             || Some(User::from_uid(geteuid()).ok()??.dir.join(".cache/debuginfod_client"));
         Some(Self {
             timeout,
-            urls: urls.map(|url| (url, OnceLock::new())).collect(),
+            urls: urls.map(|url| (url, Mutex::default())).collect(),
             agent: config.build().into(),
             cache: env::var_os("DEBUGINFOD_CACHE_PATH").map(PathBuf::from).or_else(in_home)?,
             max_bytes: number("DEBUGINFOD_MAXSIZE").unwrap_or(DEFAULT_MAX_BYTES),
@@ -77,33 +84,41 @@ impl Servers {
         {
             return Ok(Some((path, file.into())));
         }
-        let mut downloads = self.downloads.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut downloads = lock(&self.downloads);
         if !downloads.contains_key(id) {
             if downloads.len() >= MAX_DOWNLOADS {
-                return Err(format!("a capture asks debuginfod for {MAX_DOWNLOADS} files at most"));
+                downloads.retain(|_, outcome| outcome.is_none());
             }
-            downloads.insert(id.clone(), None);
-            let (servers, id) = (self.clone(), id.clone());
-            thread::spawn(move || {
-                let outcome = Some(servers.ask_each(&id, path));
-                servers
-                    .downloads
-                    .lock()
-                    .unwrap_or_else(PoisonError::into_inner)
-                    .insert(id, outcome);
+            if downloads.len() >= MAX_DOWNLOADS {
+                return Err(format!(
+                    "debuginfod is asked for {MAX_DOWNLOADS} files at once at most"
+                ));
+            }
+            let (servers, wanted) = (self.clone(), id.clone());
+            let download = move || {
+                let outcome = Some(servers.ask_each(&wanted, path));
+                lock(&servers.downloads).insert(wanted, outcome);
                 servers.finished.notify_all();
-            });
+            };
+            thread::Builder::new().spawn(download).map_err(|error| error.to_string())?;
+            downloads.insert(id.clone(), None);
         }
         let patience = deadline.map_or(MAX_DOWNLOAD_TIME, |at| at.duration_since(Instant::now()));
-        let waited = self.finished.wait_timeout_while(downloads, patience, |all| all[id].is_none());
+        let waited = self
+            .finished
+            .wait_timeout_while(downloads, patience, |all| matches!(all.get(id), Some(None)));
         let (downloads, _) = waited.unwrap_or_else(PoisonError::into_inner);
-        downloads[id].clone().unwrap_or_else(|| Err("its download had not finished".into()))
+        downloads
+            .get(id)
+            .cloned()
+            .flatten()
+            .unwrap_or_else(|| Err("its download had not finished".into()))
     }
 
     fn ask_each(&self, id: &BuildId, path: PathBuf) -> Outcome {
         let mut outcome = Ok(None);
         for (url, silence) in &self.urls {
-            if let Some(why) = silence.get() {
+            if let Some((_, why)) = lock(silence).as_ref().filter(|(at, _)| at.elapsed() < RETRY) {
                 outcome = Err(why.clone());
                 continue;
             }
@@ -115,7 +130,9 @@ impl Servers {
                 },
                 Err(ureq::Error::StatusCode(404)) => {}
                 Err(error @ ureq::Error::StatusCode(_)) => outcome = Err(failure(&error)),
-                Err(error) => outcome = Err(silence.get_or_init(|| failure(&error)).clone()),
+                Err(error) => {
+                    outcome = Err(lock(silence).insert((Instant::now(), failure(&error))).1.clone())
+                }
             }
         }
         outcome

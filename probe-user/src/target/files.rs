@@ -13,10 +13,10 @@ use std::{
 use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, OpenHow, ResolveFlag, openat2};
 
 /// One version of one file: an upgrade in place gets a new id.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct FileId {
-    pub device: u64,
-    pub inode: u64,
+    device: u64,
+    inode: u64,
     /// Not the time of modification, which `cp -p` keeps: offsets from the old contents would put
     /// breakpoints inside the new one's instructions.
     changed: (i64, i64),
@@ -27,6 +27,10 @@ impl FileId {
     pub fn of(metadata: &std::fs::Metadata) -> Self {
         let changed = (metadata.ctime(), metadata.ctime_nsec());
         Self { device: metadata.dev(), inode: metadata.ino(), changed, bytes: metadata.len() }
+    }
+
+    pub fn is_same_inode(self, other: Self) -> bool {
+        (self.device, self.inode) == (other.device, other.inode)
     }
 }
 
@@ -48,9 +52,9 @@ pub fn open_regular_in(root: &File, path: &Path) -> io::Result<File> {
     reopen_regular(&openat2(root, path, how)?.into())
 }
 
-fn reopen_regular(handle: &File) -> io::Result<File> {
+pub fn reopen_regular(handle: &File) -> io::Result<File> {
     if !handle.metadata()?.is_file() {
-        return Err(io::Error::other("not a regular file"));
+        return Err(io::Error::other("it is not a regular file"));
     }
     // Without O_NONBLOCK, someone who holds a lease on the file could keep us waiting.
     let path = format!("/proc/self/fd/{}", handle.as_raw_fd());

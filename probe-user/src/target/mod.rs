@@ -11,7 +11,7 @@ mod selector;
 
 pub use changes::{Change, Changes};
 pub use debug_files::{DebugFiles, DebugInfo};
-pub use files::FileId;
+pub use files::{FileId, reopen_regular};
 pub use launch::{Launch, Launched};
 pub use libraries::binary_with_libraries;
 pub use process::{Mapping, Process, all_pids};

@@ -10,10 +10,11 @@ use ratatui::{
 };
 
 use super::{
-    export::{self, Export},
+    export::Export,
+    formats,
     keys::Action,
-    model::{Shared, Snapshot},
-    panels::{self, Panel, Scene, footer, header, help},
+    origin::Shared,
+    panels::{self, Panel, Scene, Snapshot, footer, header, help},
     query::{Query, View, Window},
     theme,
     widgets::{self, text},
@@ -142,7 +143,7 @@ impl App {
     }
 
     fn export(&mut self, action: Action) -> Wish {
-        let Some(format) = export::format_for(action, self.query.view) else {
+        let Some(format) = formats::format_for(action, self.query.view) else {
             return Wish::Nothing;
         };
         self.mode = Mode::Telling(text::faint("Writing…").into());

@@ -10,58 +10,26 @@ use std::{
 use anyhow::{Context, Result};
 
 use super::{
-    keys::Action,
-    model::{Shared, Snapshot, Status},
-    panels::{code::Place, findings},
-    query::{Query, View, Window},
-    widgets::text,
+    formats::extension,
+    origin::{Shared, Status},
+    panels::{Snapshot, findings},
+    query::{Place, Query, View, Window},
 };
 use crate::{
     owner::Draft,
     profile::{GroupBy, Metric},
     report::{Format, Options, Report, Timeline},
+    show,
 };
-
-/// Each with its key and its extension.
-pub const FORMATS: [(&str, Format, &str); 7] = [
-    ("t", Format::Text, "txt"),
-    ("j", Format::Json, "json"),
-    ("c", Format::Csv, "csv"),
-    ("h", Format::Html, "html"),
-    ("s", Format::Svg, "svg"),
-    ("f", Format::Folded, "folded"),
-    ("p", Format::Pprof, "pprof"),
-];
 
 pub struct Export {
     pub format: Format,
     pub snapshot: Arc<Snapshot>,
 }
 
-pub fn usual_format(view: View) -> Format {
-    match view {
-        View::Overview => Format::Html,
-        View::Flame => Format::Svg,
-        _ => Format::Text,
-    }
-}
-
-pub fn extension(format: Format) -> &'static str {
-    FORMATS.iter().find(|known| known.1 == format).map_or("", |known| known.2)
-}
-
-pub fn format_for(action: Action, view: View) -> Option<Format> {
-    match action {
-        Action::Enter | Action::Letter('e') => Some(usual_format(view)),
-        Action::Letter(key) => FORMATS.iter().find(|f| f.0.starts_with(key)).map(|f| f.1),
-        _ => None,
-    }
-}
-
 /// Makes a new file in the current folder, and returns its name.
 pub fn write(shared: &Shared, export: &Export) -> Result<String> {
-    let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
-    let stem = format!("gcprobe-{}", time.replace(['-', ':'], ""));
+    let stem = format!("gcprobe-{}", show::time_in_file_name(SystemTime::now()));
     let ending = extension(export.format);
     let mut name = format!("{stem}.{ending}");
     for copy in 2.. {
@@ -83,13 +51,15 @@ pub fn document(shared: &Shared, export: &Export, out: &mut dyn Write) -> Result
     let Snapshot { query, status, history, figures, .. } = &*export.snapshot;
     let (catalog, scope) = (shared.catalog(), &query.scope);
     let mut totals = figures.totals.clone();
-    let (from, to) = (text::clock(figures.range_ns.start), text::clock(figures.range_ns.end));
+    let (from, to) = (show::clock(figures.range_ns.start), show::clock(figures.range_ns.end));
     let limits = [
         (scope.window != Window::WholeRun).then(|| format!("only {from} to {to} of the capture")),
         scope.pid.map(|pid| format!("only pid {pid}")),
         scope.tid.map(|tid| format!("only thread {tid}")),
         figures.is_filtered().then(|| format!("only stacks that match “{}”", scope.filter)),
     ];
+    let names = history.thread_names.iter();
+    totals.thread_names = names.map(|(&thread, name)| (thread, name.clone())).collect();
     totals.notes = limits.into_iter().flatten().collect();
     totals.notes.extend(history.notes.iter().map(|(_, note)| note.clone()));
     let mut found = findings::in_order(history, scope);

@@ -4,8 +4,9 @@ use std::{collections::BTreeMap, ops::Range};
 
 use clap::ValueEnum;
 
-use super::{history::History, query::Scope, widgets::text::ratio};
+use super::{history::History, query::Scope};
 use crate::profile::{Accuracy, Catalog, CollectorTotal, Metric, Name, SiteId, StackId, Totals};
+use crate::show;
 
 /// Each with its column's title, the more useful first.
 pub const METRICS: [(Metric, &str); 6] = [
@@ -41,13 +42,13 @@ impl Figures {
         };
         let mut pauses_ns = BTreeMap::new();
         for (&(pid, _), collector) in &totals.collectors {
-            super::history::grow(pauses_ns.entry(pid).or_default(), collector.pause_ns);
+            crate::profile::grow(pauses_ns.entry(pid).or_default(), collector.pause_ns);
         }
         let most_pause_ns = pauses_ns.into_values().max().unwrap_or(0);
         let mut figures = Self {
             range_ns,
             gc: totals.gc(),
-            pause_share: ratio(most_pause_ns, totals.duration_ns).min(1.0),
+            pause_share: show::ratio(most_pause_ns, totals.duration_ns).min(1.0),
             wholes: Metric::value_variants().iter().map(whole).collect(),
             matching_frames: None,
             totals,
@@ -102,7 +103,7 @@ impl Figures {
     }
 
     pub fn share(&self, metric: Metric, part: u64) -> f64 {
-        ratio(part, self.whole(metric))
+        show::ratio(part, self.whole(metric))
     }
 
     /// The next metric after `metric` that has anything to show.

@@ -6,12 +6,7 @@ use anyhow::Result;
 use ratatui::{Terminal, backend::TestBackend};
 
 use super::{
-    Event, Origin,
-    app::App,
-    keys::Action,
-    model::{Model, Snapshot},
-    react,
-    worker::Worker,
+    Event, Origin, app::App, keys::Action, model::Model, panels::Snapshot, react, worker::Worker,
 };
 use crate::profile::Tick;
 

@@ -7,12 +7,14 @@ mod app;
 mod command_log;
 mod export;
 mod figures;
+mod formats;
 #[cfg(any(test, feature = "bench"))]
 pub mod headless;
 mod history;
 mod keys;
 mod listing;
 mod model;
+mod origin;
 mod panels;
 pub mod picker;
 pub mod plain;
@@ -34,11 +36,12 @@ use anyhow::{Result, bail};
 use self::{
     app::{App, Wish},
     keys::Action,
-    model::{Model, Snapshot},
+    model::Model,
+    panels::Snapshot,
     screen::Screen,
     worker::Worker,
 };
-pub use self::{command_log::CommandLog, model::Origin, screen::Events};
+pub use self::{command_log::CommandLog, origin::Origin, screen::Events};
 use crate::feed::{Control, Feed};
 
 /// How long a key waits for its figures before the screen is drawn without them.

@@ -1,80 +1,20 @@
 //! Takes in ticks and answers queries. All work that grows with the capture happens here.
 
-use std::{
-    path::PathBuf,
-    sync::{Arc, PoisonError, RwLock, RwLockReadGuard},
-};
+use std::sync::Arc;
 
 use super::{
     command_log::CommandLog,
     figures::Figures,
     history::History,
     listing::Library,
-    panels::{Sheet, code, collections, lookups, overview, sites, threads, tree},
-    query::{Query, Scope, View, Window},
+    origin::{Origin, Shared, Status},
+    panels::{Sheet, Snapshot, code, collections, lookups, overview, sites, threads, tree},
+    query::{Query, Scope, View},
 };
 use crate::{
     diagnose::Diagnoser,
-    profile::{Catalog, Direction, Header, Tick},
+    profile::{Direction, Tick},
 };
-
-/// Where ticks come from, and what else belongs to the capture.
-pub struct Origin {
-    pub header: Header,
-    pub is_live: bool,
-    pub source_root: Option<PathBuf>,
-    pub command_log: Option<CommandLog>,
-}
-
-impl Origin {
-    pub fn usual_scope(&self, status: &Status) -> Scope {
-        let goes_on = self.is_live && *status == Status::Running;
-        Scope {
-            window: if goes_on { Window::Recent } else { Window::WholeRun },
-            ..Scope::default()
-        }
-    }
-
-    pub fn first_query(&self) -> Query {
-        Query { scope: self.usual_scope(&Status::Running), ..Query::default() }
-    }
-}
-
-/// What the model and the screen both read.
-pub struct Shared {
-    pub origin: Origin,
-    /// It only grows, so an old snapshot can always be read against it.
-    catalog: RwLock<Catalog>,
-}
-
-impl Shared {
-    pub fn catalog(&self) -> RwLockReadGuard<'_, Catalog> {
-        self.catalog.read().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub enum Status {
-    #[default]
-    Running,
-    Ended,
-    Failed(String),
-}
-
-impl Status {
-    pub fn into_result(self) -> anyhow::Result<()> {
-        if let Self::Failed(error) = self { Err(anyhow::Error::msg(error)) } else { Ok(()) }
-    }
-}
-
-/// The answer to one query: all that drawing needs, besides names.
-pub struct Snapshot {
-    pub query: Query,
-    pub status: Status,
-    pub history: History,
-    pub figures: Arc<Figures>,
-    pub sheet: Sheet,
-}
 
 pub struct Model {
     pub shared: Arc<Shared>,
@@ -91,7 +31,7 @@ impl Model {
     pub fn new(origin: Origin) -> Self {
         Self {
             library: Library::new(origin.source_root.clone()),
-            shared: Arc::new(Shared { origin, catalog: RwLock::default() }),
+            shared: Arc::new(Shared::new(origin)),
             status: Status::Running,
             diagnoser: Diagnoser::default(),
             history: History::default(),
@@ -101,8 +41,7 @@ impl Model {
     }
 
     pub fn add(&mut self, tick: Tick) {
-        let names = self.shared.catalog.write();
-        names.unwrap_or_else(PoisonError::into_inner).extend(&tick.new_names);
+        self.shared.learn(&tick.new_names);
         let catalog = self.shared.catalog();
         self.diagnoser.observe(&catalog, &tick);
         self.history.add(tick, self.diagnoser.findings(&catalog));

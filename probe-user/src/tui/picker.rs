@@ -91,7 +91,7 @@ impl Picker {
         let [list, last_line] = widgets::stacked(area, [area.height.saturating_sub(1), 1]);
         let (mut cursor, shown) = (self.cursor.clone(), self.shown());
         cursor.follow(shown.len(), |row| shown[row].0.pid.into());
-        let count = text::counted(shown.len(), "process");
+        let count = show::counted(shown.len() as u64, "process");
         let inside = widgets::titled(buffer, list, "Which process should gcprobe watch?", &count);
         let columns = [
             Column::figure("PID", 7),

@@ -1,12 +1,13 @@
 //! What `top` and `view` print when there is no terminal to draw on.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 
 use anyhow::Result;
 use rustc_hash::FxHashSet;
 
 use super::{
-    model::{Model, Origin, Status},
+    model::Model,
+    origin::{Origin, Status},
     panels::{Sheet, findings},
     query::{Query, Scope, View, Window},
     widgets::text,
@@ -16,7 +17,7 @@ use crate::{
     feed::Feed,
     profile::{Accuracy, Metric},
     report::Format,
-    show,
+    show, stdio,
 };
 
 const INTERVAL_NS: u64 = 2_000_000_000;
@@ -30,14 +31,7 @@ pub fn run(feed: Feed, origin: Origin) -> Result<()> {
         control.stop();
         feed.ticks.iter().for_each(drop);
     }
-    match printed {
-        Err(error) if is_closed_pipe(&error) => Ok(()),
-        printed => printed.and(model.status.into_result()),
-    }
-}
-
-fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+    stdio::unless_closed(printed.and(model.status.into_result()))
 }
 
 fn follow(feed: &Feed, model: &mut Model, out: &mut dyn Write) -> Result<()> {
@@ -76,16 +70,16 @@ fn write_summary(model: &mut Model, since_ns: u64, out: &mut dyn Write) -> io::R
     let snapshot = model.answer(&query(Window::Since(since_ns), View::Sites));
     let (figures, catalog) = (&snapshot.figures, model.shared.catalog());
     let totals = &figures.totals;
-    let rate = |accuracy, bytes| text::marked(accuracy, show::bytes(totals.per_second(bytes)));
+    let rate = |accuracy, bytes| show::marked(accuracy, show::bytes(totals.per_second(bytes)));
     let lookups = totals.per_second(figures.whole(Metric::Lookup)) / 1e9;
     writeln!(
         out,
         "{}  allocating {}/s  collecting {} ({}/s)  lookups {}  overhead {}  lost {}",
-        text::clock(figures.range_ns.end),
+        show::clock(figures.range_ns.end),
         rate(figures.accuracy(Metric::Bytes), figures.whole(Metric::Bytes)),
-        text::marked(figures.gc.accuracy, show::percent(figures.pause_share)),
-        text::marked(figures.gc.accuracy, show::count(totals.per_second(figures.gc.collections))),
-        text::marked(figures.accuracy(Metric::Lookup), show::percent(lookups)),
+        show::marked(figures.gc.accuracy, show::percent(figures.pause_share)),
+        show::marked(figures.gc.accuracy, show::count(totals.per_second(figures.gc.collections))),
+        show::marked(figures.accuracy(Metric::Lookup), show::percent(lookups)),
         text::share(Accuracy::Estimate, totals.overhead_share()),
         show::whole(totals.lost_events),
     )?;
@@ -110,7 +104,7 @@ fn write_news(
             write_finding(finding, out)?;
         }
         if let Some(ended_ns) = finding.ended_ns.filter(|_| told.insert((finding.id, true))) {
-            writeln!(out, "{} is over, since {}", finding.title, text::clock(ended_ns))?;
+            writeln!(out, "{} is over, since {}", finding.title, show::clock(ended_ns))?;
         }
     }
     Ok(())

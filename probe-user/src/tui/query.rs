@@ -2,13 +2,10 @@
 
 use std::ops::Range;
 
-use super::{
-    history::{History, Rung},
-    panels::{code::Place, sites::Order},
-};
+use super::history::{History, Rung};
 use crate::{
     diagnose::Finding,
-    profile::{Direction, Frame, Metric, Selection},
+    profile::{Direction, Frame, GroupBy, Metric, Name, Selection},
 };
 
 const SECOND_NS: u64 = 1_000_000_000;
@@ -85,6 +82,55 @@ impl Window {
         let start = summed.start.saturating_sub(margin_ns);
         start..summed.end.saturating_add(margin_ns).min(history.now_ns).max(start)
     }
+}
+
+/// How the sites are listed.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Order {
+    pub sort: Sort,
+    pub grouping: Grouping,
+}
+
+impl Order {
+    /// The nearest that a report has.
+    pub fn for_report(self) -> (Metric, GroupBy) {
+        let metric = match self.sort {
+            Sort::Bytes => Metric::Bytes,
+            Sort::Calls | Sort::ShortLived => Metric::Calls,
+            Sort::Collections => Metric::Pause,
+            Sort::Live | Sort::Peak => Metric::Live,
+        };
+        (metric, [GroupBy::Stack, GroupBy::Function, GroupBy::Type][self.grouping as usize])
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Sort {
+    #[default]
+    Bytes,
+    Calls,
+    Collections,
+    Live,
+    Peak,
+    ShortLived,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Grouping {
+    #[default]
+    Stack,
+    Function,
+    Type,
+}
+
+/// How deep the Code view is.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Place {
+    #[default]
+    Modules,
+    Module(Name),
+    /// With the line to start at, if any.
+    Function(Frame),
 }
 
 /// Which figures count, in every view.

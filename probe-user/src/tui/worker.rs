@@ -15,7 +15,9 @@ use nix::time::ClockId;
 use super::{
     Event,
     export::{self, Export},
-    model::{Model, Snapshot, Status},
+    model::Model,
+    origin::Status,
+    panels::Snapshot,
     query::Query,
 };
 use crate::profile::Tick;

@@ -9,8 +9,8 @@ impl Events {
             self.walk.spots.iter().map(|&spot| self.stacks.spot(spot).class.work).collect();
         self.walk.fold(&self.stacks, 0);
         let stack = self.stacks.stack(&self.walk.spots, false);
-        self.rows.add_cpu(stack, record.thread(), activity(&works), self.cpu_period_ns);
-        traced.sampled_cpu_ns += self.cpu_period_ns;
+        self.rows.add_cpu(stack, record.thread(), activity(&works), self.rates.cpu_period_ns);
+        traced.sampled_cpu_ns += self.rates.cpu_period_ns;
         traced.thread(record.event.tid);
     }
 }

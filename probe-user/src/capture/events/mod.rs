@@ -4,15 +4,17 @@ mod allocation;
 mod collection;
 mod cpu;
 mod lookup;
+mod marker;
 mod record;
-mod signals;
+mod refill;
 mod stack;
 
-use gcprobe_ebpf::{Event, Register};
+use gcprobe_ebpf::{Cookie, Event, Register};
 pub use record::Record;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
+    Rates,
     keys::Keys,
     points::{Known, Points},
     tally::{Hit, Rows},
@@ -33,7 +35,9 @@ pub struct Events {
     pub rows: Rows,
     walk: Walk,
     min_size: u64,
-    cpu_period_ns: u64,
+    rates: Rates,
+    /// No run of allocations is watched before this.
+    next_run_ns: u64,
     /// For each allocation probe, how many events came and how many were calls of their own.
     own_calls: FxHashMap<ProbeKey, (u64, u64)>,
     /// Where an allocation function has been seen to be called.
@@ -58,14 +62,15 @@ impl Caller<'_> {
 }
 
 impl Events {
-    pub fn new(min_size: u64, cpu_period_ns: u64) -> Self {
+    pub fn new(min_size: u64, rates: Rates) -> Self {
         Self {
             stacks: Stacks::new(),
             keys: Keys::default(),
             rows: Rows::default(),
             walk: Walk::default(),
             min_size,
-            cpu_period_ns,
+            rates,
+            next_run_ns: 0,
             own_calls: FxHashMap::default(),
             called_sites: FxHashSet::default(),
         }
@@ -81,7 +86,11 @@ impl Events {
         let event = record.event;
         let Some((known, trap)) = points.get(event.cookie.point()) else {
             self.unwind(record, None, traced, maps);
-            return self.cpu_sample(record, traced);
+            return match event.cookie.point() {
+                Cookie::CPU_SAMPLE => self.cpu_sample(record, traced),
+                Cookie::BUMP => self.bump(record, traced, points),
+                _ => {}
+            };
         };
         let hit = Hit {
             tid: event.tid,
@@ -96,7 +105,7 @@ impl Events {
         let caller = (event.stack_bytes > 0).then(|| {
             self.unwind(record, trap.stack_depth, traced, maps);
             self.walk.fold(&self.stacks, 1);
-            self.caller(points)
+            self.caller(points, 1)
         });
         let register = |register| event.registers.get(register).unwrap_or(0);
         match (known.located.probe.role, caller) {
@@ -115,7 +124,7 @@ impl Events {
                 self.marker(record, (known, trap), pauses, caller, traced)
             }
             (Role::Refill(refill), Some(caller)) => {
-                self.refill(record, (known, trap), refill, &caller, traced)
+                self.refill(record, (known, trap), refill, &caller, (traced, maps))
             }
             (Role::Refill(_), None) => {}
             // A collector looks for its roots this way, which is part of the collection.
@@ -129,21 +138,22 @@ impl Events {
         }
     }
 
-    fn caller<'a>(&mut self, points: &'a Points) -> Caller<'a> {
+    /// The first `probed` frames are the runtime's, whatever they are called.
+    fn caller<'a>(&mut self, points: &'a Points, probed: usize) -> Caller<'a> {
         let spots = &self.walk.spots;
         let work = |spot| self.stacks.spot(spot).class.work;
         let is_inside = |&spot: &_| {
             work(spot).is_some_and(|work| !matches!(work, Work::Wrapping | Work::Interpreting))
         };
-        let inside = 1 + spots[1..].iter().take_while(|spot| is_inside(spot)).count();
-        let through = spots[1..inside].iter().rev().find_map(|&spot| {
+        let inside = probed + spots[probed..].iter().take_while(|spot| is_inside(spot)).count();
+        let through = spots[probed..inside].iter().rev().find_map(|&spot| {
             let spot = self.stacks.spot(spot);
             points.in_module(spot.module?, spot.class.allocation?)
         });
         let works = || spots.iter().filter_map(|&spot| work(spot));
         let was_asked_to_collect = works().any(|work| work == Work::CollectingOnRequest);
         let is_collecting = works().any(|work| matches!(work, Work::Collecting(_)));
-        let is_in_pool = spots[1..].iter().any(|&spot| self.stacks.spot(spot).class.is_pool);
+        let is_in_pool = spots[probed..].iter().any(|&spot| self.stacks.spot(spot).class.is_pool);
         // A runtime's own thread has no caller outside it.
         let outside = &spots[inside.min(spots.len() - 1)..];
         Caller {

@@ -98,6 +98,10 @@ impl Blocks {
         live
     }
 
+    pub fn end_thread(&mut self, tid: u32) {
+        self.requests.remove(&tid);
+    }
+
     /// An exec frees everything.
     pub fn clear(&mut self) {
         self.live.clear();

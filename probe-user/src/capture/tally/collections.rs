@@ -93,6 +93,11 @@ impl Collections {
         }
     }
 
+    pub fn end_thread(&mut self, tid: u32) {
+        self.open.remove(&tid);
+        self.open_phases.retain(|&(of, _), _| of != tid);
+    }
+
     /// Their ends will not be seen.
     pub fn abandon(&mut self) {
         *self = Self::default();

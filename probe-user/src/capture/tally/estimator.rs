@@ -12,7 +12,7 @@ use super::{
     Hit, Rows, Sample, What,
     exposure::{Exposure, Rhythm, Watched},
     ledger::Ledger,
-    pool::{Weighed, count_by_site, share_counter},
+    pool::{Weighed, count_by_site, scale_to, share_counter},
 };
 use crate::{
     capture::warden::{Coverage, ProbeKey},
@@ -24,6 +24,7 @@ const RECENT_CALLS: usize = 64;
 /// A site is scaled up once it has been in two windows, or this often in one. A call that
 /// happened once would otherwise be reported hundreds of times.
 const CONVINCING_SIGHTINGS: usize = 8;
+const MAX_HEIRS: usize = 256;
 /// The last window stands for at most this much of the time after it.
 const MAX_TAIL_NS: u64 = 1_000_000_000;
 
@@ -251,15 +252,20 @@ impl Estimator {
         let mut earlier = std::mem::take(&mut self.window_before);
         earlier.retain(|call| !in_pool.contains_key(&call.site()));
         for (&runtime, ledger) in &mut self.ledgers {
-            let Some(bytes) = ledger.read(outside.counter(runtime)) else { continue };
             let is_counted =
                 |sample: &Sample| sample.runtime == runtime && sample.heap_bytes().is_some();
+            let counted = pool.iter().filter(|it| is_counted(&it.sample) && it.calls > 0.0);
+            let heirs = Vec::from_iter(counted.take(MAX_HEIRS).cloned());
+            if !heirs.is_empty() {
+                ledger.heirs = heirs;
+            }
+            let Some(bytes) = ledger.read(outside.counter(runtime)) else { continue };
             let ended = burst.iter().chain(&earlier).filter(|call| is_counted(call));
             let ended = ended.cloned().map(Weighed::alone).collect();
             let mut ongoing = pool.extract_if(.., |weighed| is_counted(&weighed.sample)).collect();
-            if share_counter(bytes as f64, &mut ongoing, ended, &self.seen_sites) {
-                burst.retain(|call| !is_counted(call));
-            }
+            share_counter(bytes as f64, &mut ongoing, ended);
+            // Whatever it was, the counter has had it shared out.
+            burst.retain(|call| !is_counted(call));
             pool.append(&mut ongoing);
         }
         for Weighed { sample, exposure, calls } in &pool {
@@ -293,7 +299,26 @@ impl Estimator {
     pub fn finish(&mut self, at_ns: u64, outside: &impl Outside, rows: &mut Rows) {
         self.last_window.retain(|weighed| !matches!(weighed.sample.what, What::Collection(_)));
         if self.is_sampling() {
+            self.ledgers.values_mut().for_each(|ledger| ledger.run_on(at_ns));
             self.extrapolate(at_ns, MAX_TAIL_NS, outside, rows);
+            self.bequeath(rows);
+        }
+    }
+
+    /// A short life may have had no window, or none that saw a runtime's objects.
+    fn bequeath(&mut self, rows: &mut Rows) {
+        for mut ledger in std::mem::take(&mut self.ledgers).into_values() {
+            scale_to(ledger.owed_bytes() as f64, &mut ledger.heirs);
+            for heir in ledger.heirs.iter().filter(|heir| heir.calls >= 1.0) {
+                rows.add(&heir.sample, heir.calls as u64, Accuracy::Estimate);
+            }
+        }
+    }
+
+    /// Between windows, since a counter can't be read once its process has ended.
+    pub fn read_counters(&mut self, outside: &impl Outside, at_ns: u64) {
+        if self.is_sampling() {
+            self.ledgers.iter_mut().for_each(|(&id, it)| it.read_at(outside.counter(id), at_ns));
         }
     }
 

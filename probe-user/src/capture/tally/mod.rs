@@ -2,6 +2,7 @@
 
 mod blocks;
 mod collections;
+mod cycles;
 mod estimator;
 mod exposure;
 mod ledger;
@@ -13,6 +14,7 @@ mod simulation;
 
 pub use blocks::Blocks;
 pub use collections::{Collections, HeapAfter, Opening};
+pub use cycles::{Bump, Cycles, Object, RUN_LENGTH};
 pub use estimator::{Estimator, Outside};
 pub use exposure::Hit;
 pub use pauses::{Marked, OpenPauses};

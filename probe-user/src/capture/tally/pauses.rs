@@ -81,7 +81,7 @@ impl OpenPauses {
         pause.detail.update(marked.detail);
         pause.collection.trigger = pause.collection.trigger.or(marked.trigger);
         match signal {
-            Signal::Begin(Some(name)) | Signal::PhaseBegin(name) => pause.begin_phase(name, at_ns),
+            Signal::Begin(Some(name)) => pause.begin_phase(name, at_ns),
             Signal::End(Some(name)) | Signal::PhaseEnd(name) => pause.end_phase(name, at_ns),
             _ => {}
         }
@@ -110,6 +110,7 @@ impl OpenPauses {
             runtime: key.0,
             pause_ns: at_ns.saturating_sub(collection.start_ns),
             count,
+            accuracy: detail.accuracy,
             kind: detail.kind,
             cause: detail.cause,
             explicit: detail.explicit.unwrap_or(false),

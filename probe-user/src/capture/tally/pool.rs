@@ -1,6 +1,6 @@
 //! Samples with the number of calls that each stands for.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::{Sample, exposure::Exposure};
 use crate::profile::SiteId;
@@ -32,38 +32,26 @@ pub fn count_by_site<'a>(
 const UNLIKE_THE_WINDOW: f64 = 3.0;
 
 /// Gives `bytes` of a runtime's own counter to the samples of a window, or in part to `ended`:
-/// samples from before it, of sites that it no longer has. Says whether those got their share.
-pub fn share_counter(
-    mut bytes: f64,
-    pool: &mut Vec<Weighed>,
-    mut ended: Vec<Weighed>,
-    steady_sites: &FxHashSet<SiteId>,
-) -> bool {
+/// samples from before it, of sites that it no longer has.
+pub fn share_counter(mut bytes: f64, pool: &mut Vec<Weighed>, mut ended: Vec<Weighed>) {
     let timed = heap_bytes(pool);
     let is_timed = !pool.iter().any(|weighed| weighed.exposure.is_bound);
-    let has_ended_share = !ended.is_empty() && is_timed && bytes > UNLIKE_THE_WINDOW * timed;
-    if has_ended_share {
+    if !ended.is_empty() && is_timed && bytes > UNLIKE_THE_WINDOW * timed {
         scale_to(bytes - timed, &mut ended);
         bytes = timed;
     } else {
         ended.clear();
     }
     scale_to(bytes, pool);
-    for weighed in pool.iter_mut() {
-        // The counter makes a bound an estimate, except for a site in its first window: that may
-        // be a burst whose end will be put down to whatever the next window sees.
-        weighed.exposure.is_bound &=
-            weighed.sample.site().is_some_and(|site| !steady_sites.contains(&site));
-    }
+    pool.iter_mut().for_each(|weighed| weighed.exposure.is_bound = false);
     pool.append(&mut ended);
-    has_ended_share
 }
 
 fn heap_bytes(pool: &[Weighed]) -> f64 {
     pool.iter().map(|weighed| weighed.calls * weighed.sample.heap_bytes().unwrap_or(0) as f64).sum()
 }
 
-fn scale_to(bytes: f64, pool: &mut [Weighed]) {
+pub fn scale_to(bytes: f64, pool: &mut [Weighed]) {
     let factor = bytes / heap_bytes(pool).max(f64::MIN_POSITIVE);
     for weighed in pool.iter_mut().filter(|weighed| weighed.calls > 0.0) {
         weighed.calls *= factor;

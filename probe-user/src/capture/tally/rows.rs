@@ -150,7 +150,7 @@ impl Rows {
             What::Collection(ref collection) if calls > 0 => self.collections.push(Collection {
                 start_ns: at_ns,
                 count: collection.count * calls,
-                accuracy,
+                accuracy: accuracy.max(collection.accuracy),
                 ..Collection::clone(collection)
             }),
             What::Collection(_) => {}

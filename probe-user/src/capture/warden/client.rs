@@ -6,7 +6,7 @@ use std::{
         fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd},
         unix::{net::UnixStream, process::CommandExt},
     },
-    process::{Child, Stdio},
+    process::Child,
 };
 
 use anyhow::{Context, Result};
@@ -44,8 +44,9 @@ impl Warden {
         command
             .arg0("probe-warden")
             .arg("warden")
-            .stdin(OwnedFd::from(theirs))
-            .stdout(Stdio::null());
+            // Not /dev/null, which a bare chroot lacks. It prints nothing.
+            .stdout(OwnedFd::from(theirs.try_clone()?))
+            .stdin(OwnedFd::from(theirs));
         command.args(budget.map(|share| format!("--budget={share}")));
         command.args(inherited.iter().filter_map(|&(name, fd)| Some(format!("--{name}={}", fd?))));
         let prepare = move || {

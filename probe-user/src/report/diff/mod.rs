@@ -85,7 +85,7 @@ impl Rate {
     }
 
     fn text(self, metric: Metric) -> String {
-        words::marked(self.accuracy, rate_text(metric, self.value))
+        show::marked(self.accuracy, rate_text(metric, self.value))
     }
 }
 
@@ -98,7 +98,7 @@ fn per_second(metric: Metric) -> &'static str {
 }
 
 fn rate_text(metric: Metric, value: f64) -> String {
-    words::amount(metric, value) + per_second(metric)
+    show::amount(metric, value) + per_second(metric)
 }
 
 impl Diff<'_> {

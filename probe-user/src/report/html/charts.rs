@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::{
     profile::{Accuracy, Distribution, Metric},
-    report::{Report, timeline::Point, words},
+    report::{Report, timeline::Point},
     show,
 };
 
@@ -60,7 +60,7 @@ fn chart(
     let is_share = matches!(metric, Some(Metric::Pause | Metric::Lookup));
     let ceiling = if is_share { peak.max(1.0) } else { peak };
     let accuracy = metric.map(|metric| report.totals.metric_accuracy(report.catalog, metric));
-    let figure = |value| words::marked(accuracy.unwrap_or_default(), text(value));
+    let figure = |value| show::marked(accuracy.unwrap_or_default(), text(value));
     let x = |ns: u64| {
         let share =
             ns.saturating_sub(start_ns) as f32 / end_ns.saturating_sub(start_ns).max(1) as f32;
@@ -71,7 +71,7 @@ fn chart(
         format!("V{:.1}H{:.2}", 100.0 - 94.0 * value(point) / ceiling, x(end_of(point)))
     });
     let steps = points.iter().map(|point| {
-        let text = format!("{} at {}", figure(value(point)), clock(point.start_ns));
+        let text = format!("{} at {}", figure(value(point)), show::clock(point.start_ns));
         span(point.start_ns, end_of(point), text)
     });
     let storms = (report.findings.iter())
@@ -82,18 +82,9 @@ fn chart(
         path: format!("M0 100{}V100", outline.collect::<String>()),
         steps: steps.collect(),
         storms: storms.collect(),
-        start: clock(start_ns),
-        end: clock(end_ns),
+        start: show::clock(start_ns),
+        end: show::clock(end_ns),
     })
-}
-
-/// `1:05`, `2:00:30`
-fn clock(ns: u64) -> String {
-    let seconds = (ns as f64 / 1e9).round() as u64;
-    match (seconds / 3600, seconds / 60 % 60, seconds % 60) {
-        (0, minutes, seconds) => format!("{minutes}:{seconds:02}"),
-        (hours, minutes, seconds) => format!("{hours}:{minutes:02}:{seconds:02}"),
-    }
 }
 
 pub struct Histogram {
@@ -148,8 +139,7 @@ pub fn histograms(report: &Report) -> Vec<Histogram> {
     totals.sites.values().for_each(|site| sizes.merge(&site.sizes));
     totals.lookups.values().for_each(|site| latencies_ns.merge(&site.latencies_ns));
     let gc = totals.gc();
-    let pauses =
-        gc.pauses_ns.iter_recorded().map(|at| (at.value_iterated_to(), at.count_at_value()));
+    let pauses = gc.pauses();
     let mut histograms = vec![
         Histogram::of_sizes(&sizes, totals.metric_accuracy(catalog, Metric::Calls)),
         Histogram::new("Collection pauses", &pauses.collect(), gc.accuracy, show::duration),

@@ -32,7 +32,7 @@ pub fn data(report: &Report) -> Option<String> {
             let frame = node.frame.map(|frame| &catalog[frame]);
             let (name, _) =
                 names.insert_full(show::text(frame.map_or("all", |frame| &frame.function)));
-            let figure = words::marked(accuracy, words::amount(metric, node.total as f64));
+            let figure = show::marked(accuracy, show::amount(metric, node.total as f64));
             let is_program = frame.is_some_and(|frame| frame.kind == FrameKind::Program);
             frames.push(json!([depth, name, node.total, figure, u8::from(is_program)]));
             let wide =

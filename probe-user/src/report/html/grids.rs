@@ -39,7 +39,7 @@ pub struct Cell {
 
 impl Cell {
     fn new(heading: &'static str, accuracy: Accuracy, value: u64, text: fn(u64) -> String) -> Self {
-        let text = if value == 0 { String::new() } else { words::marked(accuracy, text(value)) };
+        let text = if value == 0 { String::new() } else { show::marked(accuracy, text(value)) };
         Self { heading, text, order: value }
     }
 }
@@ -49,7 +49,7 @@ fn bytes(value: u64) -> String {
 }
 
 fn share(part: u64, whole: u64) -> f32 {
-    part as f32 / whole.max(1) as f32
+    show::ratio(part, whole) as f32
 }
 
 fn named(frame: &Frame, call: Option<String>) -> Row {

@@ -19,7 +19,7 @@ use self::{
 use super::{
     Report,
     annotate::{self, Line, Listing},
-    words::{self, marked},
+    words::{self},
 };
 use crate::{profile::Metric, show};
 
@@ -83,7 +83,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> Result<()> {
 
 fn tiles(report: &Report) -> Vec<Tile> {
     let (totals, sum, gc) = (report.totals, report.sum(), report.totals.gc());
-    let allocated = |figure| marked(sum.accuracy(Metric::Bytes), figure);
+    let allocated = |figure| show::marked(sum.accuracy(Metric::Bytes), figure);
     let mut tiles = vec![
         Tile {
             label: "Allocation",
@@ -96,32 +96,29 @@ fn tiles(report: &Report) -> Vec<Tile> {
         },
         Tile {
             label: "Time collecting",
-            figure: marked(gc.accuracy, words::share(gc.pause_ns, totals.duration_ns)),
+            figure: show::marked(gc.accuracy, words::share(gc.pause_ns, totals.duration_ns)),
             remark: format!(
                 "{}, p99 {}",
-                marked(gc.accuracy, words::counted(gc.collections, "collection", "collections")),
+                show::marked(gc.accuracy, show::counted(gc.collections, "collection")),
                 show::duration(gc.pause_at_ns(0.99))
             ),
         },
         Tile {
             label: "Time in lookups",
-            figure: marked(
+            figure: show::marked(
                 sum.accuracy(Metric::Lookup),
                 words::share(sum.lookup_ns, totals.duration_ns),
             ),
-            remark: marked(
-                sum.accuracy(Metric::Lookup),
-                words::counted(sum.lookups, "call", "calls"),
-            ),
+            remark: show::marked(sum.accuracy(Metric::Lookup), show::counted(sum.lookups, "call")),
         },
         Tile {
             label: "Cost of tracing",
             figure: format!("~{}", show::percent(totals.overhead_share())),
-            remark: words::counted(totals.lost_events, "event lost", "events lost"),
+            remark: format!("{} lost", show::counted(totals.lost_events, "event")),
         },
     ];
     if report.header.leaks {
-        let remark = allocated(words::counted(sum.live_blocks, "block", "blocks"));
+        let remark = allocated(show::counted(sum.live_blocks, "block"));
         let figure = allocated(show::bytes(sum.live_bytes as f64));
         tiles.insert(1, Tile { label: "Not yet freed", figure, remark });
     }

@@ -15,6 +15,7 @@ use crate::{
 /// `send_allocation_in_new_tlab` and `send_allocation_outside_tlab`, which must be armed together.
 /// They are the flight recorder's, but are called even when that is off.
 const BOTH: &str = "_ZN11AllocTracer2*";
+const REFILLED: &str = "in_new_tlabEP5KlassP";
 const MAX_THREADS: usize = 1 << 16;
 
 pub static REFILL: Refill = Refill {
@@ -33,6 +34,13 @@ pub static REFILL: Refill = Refill {
 pub struct Buffers(FxHashMap<u64, u64>);
 
 impl Buffers {
+    /// The last argument of either function.
+    pub fn thread(seen: &Seen, (binary, bias): (&Binary, u64)) -> Option<u64> {
+        let [_, _, fourth, fifth, ip, _] = seen.values;
+        let function = binary.symbols.covering(ip.wrapping_sub(bias))?.name;
+        Some(if function.contains(REFILLED) { fifth } else { fourth })
+    }
+
     /// Gives the address of the object's class.
     pub fn weigh(
         &mut self,
@@ -42,7 +50,7 @@ impl Buffers {
     ) -> Option<u64> {
         let [class, third, fourth, fifth, ip, _] = seen.values;
         let function = binary.symbols.covering(ip.wrapping_sub(bias))?.name;
-        let (bytes, object_bytes) = if function.contains("in_new_tlabEP5KlassP") {
+        let (bytes, object_bytes) = if function.contains(REFILLED) {
             (self.refilled(fifth, third.checked_sub(fourth)?), fourth)
         } else if function.contains("outside_tlabEP5KlassP") {
             (self.passed_by(fourth, third), third)

@@ -7,10 +7,12 @@ use std::{
     time::{Duration, Instant},
 };
 
+use gcprobe_ebpf::Register;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     code::Blob,
+    inline_allocation,
     layout::Layout,
     memory::{self, Copied},
     methods::{self, Method},
@@ -28,6 +30,8 @@ const UNREADABLE: &str = "(unreadable Java frame)";
 /// In words below `last_sp_slot`; VMStructs does not give these two.
 const METHOD_SLOT: i64 = -1;
 const BYTECODE_SLOT: i64 = -6;
+/// The slot is brought up to date from it only for a call.
+const BYTECODE_REGISTER: Register = Register::R13;
 /// A stub that sets up a frame pointer keeps no more than this below it.
 const MAX_STUB_FRAME_BYTES: u64 = 1024;
 
@@ -131,8 +135,13 @@ impl Frames {
         let method = slot(self.layout.last_sp_slot + METHOD_SLOT);
         let bytecode = slot(self.layout.last_sp_slot + BYTECODE_SLOT);
         let sp = slot(self.layout.sender_sp_slot);
-        let token = method.zip(bytecode).and_then(|(method, bytecode)| {
-            self.interpreted_frame(process, (method, bytecode), frame.is_return, walk)
+        let running = walk.register(BYTECODE_REGISTER).filter(|_| !frame.is_return);
+        let token = method.zip(bytecode).and_then(|(method, saved)| {
+            let mut is_own =
+                |at: &u64| self.method(process, method).is_some_and(|it| it.bytecode.contains(at));
+            let running = running.filter(&mut is_own);
+            let is_current = frame.is_return || running.is_some();
+            self.interpreted_frame(process, (method, running.unwrap_or(saved)), is_current, walk)
         });
         let Some(token) = token else {
             let unreadable = unreadable(walk);
@@ -149,20 +158,19 @@ impl Frames {
         &mut self,
         process: &Process,
         (address, bytecode): (u64, u64),
-        is_calling: bool,
+        is_current: bool,
         walk: &mut dyn Unwinding,
     ) -> Option<Option<FrameToken>> {
-        if let Some(&token) = self.interpreted.get(&(address, bytecode)).filter(|_| is_calling) {
+        if let Some(&token) = self.interpreted.get(&(address, bytecode)).filter(|_| is_current) {
             return Some(token);
         }
         let method = self.method(process, address)?;
         let is_native = method.bytecode.is_empty();
         (is_native || method.bytecode.contains(&bytecode)).then_some(())?;
-        // The slot is brought up to date only for a call.
-        let index = (is_calling && !is_native).then(|| (bytecode - method.bytecode.start) as u32);
+        let index = (is_current && !is_native).then(|| (bytecode - method.bytecode.start) as u32);
         let frame = method.frame(index.and_then(|index| method.line(index)), false);
         let token = frame.map(|frame| walk.intern(frame, None));
-        if is_calling {
+        if is_current {
             self.interpreted.insert((address, bytecode), token);
         }
         Some(token)
@@ -248,8 +256,14 @@ impl Frames {
             let frames = vec![walk.intern(frame, Some(Work::Hosting))];
             return Some(Place { is_call: false, ..plain(shape, frames) });
         };
-        let (compilation, (scopes, is_call)) =
-            (Some((blob.address, id)), blob.scopes(ip, is_return)?);
+        let slow_path =
+            (!is_return).then(|| inline_allocation::slow_path_of(process, &self.layout, ip));
+        let recorded = slow_path.flatten().and_then(|call| blob.scopes(call, true));
+        let (scopes, is_call) = match recorded {
+            Some((scopes, true)) => (scopes, false),
+            _ => blob.scopes(ip, is_return)?,
+        };
+        let compilation = Some((blob.address, id));
         let mut frames = Vec::new();
         for (depth, scope) in (1..).zip(&scopes) {
             let method = self.method(process, scope.method)?;

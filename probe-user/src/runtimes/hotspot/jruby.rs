@@ -1,6 +1,5 @@
 //! Ruby methods, from the names that JRuby gives their bytecode.
 
-use super::names::Shown;
 use crate::profile::Frame;
 
 const INTERPRETED: &str = "JRuby interprets a method until it has been called often, and it shows \
@@ -35,7 +34,8 @@ const ESCAPES: [(char, char); 10] = [
 ];
 
 pub enum Role {
-    Ruby(Shown),
+    /// With a note for the reader.
+    Ruby(Frame, Option<&'static str>),
     Plumbing,
     Java,
 }
@@ -46,7 +46,7 @@ pub fn recognise(class: &str, method: &str, source: Option<&str>) -> Role {
         let (function, file) = (function.into(), file.map(Into::into));
         let module = note.is_none().then(|| "[ruby]".into());
         let frame = Frame { function, file, module, ..Frame::default() };
-        Role::Ruby(Shown { frame, note })
+        Role::Ruby(frame, note)
     };
     if class.starts_with("org.jruby.") && method.starts_with("INTERPRET_") {
         return ruby("(interpreted Ruby)".into(), None, Some(INTERPRETED));
@@ -116,7 +116,7 @@ mod tests {
 
     fn shown(class: &str, method: &str, source: Option<&str>) -> String {
         match recognise(class, method, source) {
-            Role::Ruby(Shown { frame, .. }) => {
+            Role::Ruby(frame, _) => {
                 format!("{} {}", frame.function, frame.file.unwrap())
             }
             Role::Plumbing => "plumbing".into(),

@@ -13,6 +13,7 @@ use super::{
     memory::{self, Copied},
 };
 use crate::{
+    profile::Name,
     runtimes::{Activation, Batch, Detail, Inspector, Marker, Module, Seen, Step, Unwinding},
     target::Process,
 };
@@ -79,6 +80,20 @@ impl Inspector for Jvm {
         let class = self.buffers.weigh(seen, (&self.module.binary, self.bias), batch);
         batch.type_name =
             class.and_then(|class| self.frames(seen.process)?.type_name(seen.process, class));
+    }
+
+    fn top_address(&mut self, seen: &Seen) -> Option<u64> {
+        let thread = Buffers::thread(seen, (&self.module.binary, self.bias))?;
+        thread.checked_add(self.frames(seen.process)?.layout.thread_buffer_top)
+    }
+
+    /// A class pointer is compressed, unless the JVM was told otherwise.
+    fn type_of(&mut self, process: &Process, [_, class]: [u64; 2]) -> Option<Name> {
+        let frames = self.frames(process)?;
+        let base = process.word(frames.layout.narrow_class_base?)?;
+        let shift = memory::size(process, frames.layout.narrow_class_shift?, 0)?;
+        let narrow = base.wrapping_add(u64::from(class as u32).checked_shl(shift as u32)?);
+        frames.type_name(process, narrow).or_else(|| frames.type_name(process, class))
     }
 
     fn allocated_bytes(&mut self, process: &Process) -> Option<u64> {

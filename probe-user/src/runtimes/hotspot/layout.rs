@@ -19,6 +19,8 @@ pub struct Layout {
     pub call_stub_return: u64,
     pub threads: u64,
     pub exited_threads_bytes: Option<u64>,
+    pub narrow_class_base: Option<u64>,
+    pub narrow_class_shift: Option<u64>,
 
     pub array_length: u64,
     pub array_data: u64,
@@ -67,6 +69,8 @@ pub struct Layout {
     pub threads_length: u64,
     pub threads_list: u64,
     pub thread_allocated: u64,
+    pub thread_buffer_top: u64,
+    pub thread_buffer_end: u64,
 
     /// In words from an interpreted frame's frame pointer.
     pub sender_sp_slot: i64,
@@ -109,6 +113,8 @@ impl Layout {
             call_stub_return: value("StubRoutines::_call_stub_return_address")?,
             threads: value("ThreadsSMRSupport::_java_thread_list")?,
             exited_threads_bytes,
+            narrow_class_base: value("CompressedKlassPointers::_narrow_klass._base").ok(),
+            narrow_class_shift: value("CompressedKlassPointers::_narrow_klass._shift").ok(),
             array_length: at("GrowableArrayBase::_len")?,
             array_data: at("GrowableArray<int>::_data")?,
             heap_bytes: at("CodeHeap")?,
@@ -156,6 +162,8 @@ impl Layout {
             threads_length: at("ThreadsList::_length")?,
             threads_list: at("ThreadsList::_threads")?,
             thread_allocated: at("Thread::_allocated_bytes")?,
+            thread_buffer_top: at("Thread::_tlab")? + at("ThreadLocalAllocBuffer::_top")?,
+            thread_buffer_end: at("Thread::_tlab")? + at("ThreadLocalAllocBuffer::_end")?,
             sender_sp_slot: slot("frame::interpreter_frame_sender_sp_offset")?,
             last_sp_slot: slot("frame::interpreter_frame_last_sp_offset")?,
         })

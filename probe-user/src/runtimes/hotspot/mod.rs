@@ -4,6 +4,7 @@ mod buffers;
 mod code;
 mod collections;
 mod frames;
+mod inline_allocation;
 mod jruby;
 mod jvm;
 mod layout;

@@ -21,7 +21,7 @@ pub struct Shown {
 pub fn of_method(class: &str, method: &str, source: Option<&str>) -> Option<Shown> {
     let class = of_type(class);
     match jruby::recognise(&class, method, source) {
-        jruby::Role::Ruby(shown) => return Some(shown),
+        jruby::Role::Ruby(frame, note) => return Some(Shown { frame, note }),
         jruby::Role::Plumbing => return None,
         jruby::Role::Java => {}
     }

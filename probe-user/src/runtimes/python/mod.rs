@@ -8,7 +8,7 @@ use std::sync::Arc;
 use gcprobe_ebpf::{FrameLayout, Hops, Register, SourceFrame, Walker};
 
 use super::{interpreter::Remote, *};
-use crate::target::Process;
+use crate::{profile::Accuracy, target::Process};
 
 /// The version that the offsets here and in `code` are for.
 const VERSION: [u8; 2] = [3, 11];
@@ -50,9 +50,6 @@ const EVIDENCE: &[(&str, &[u16])] = &[
 const PYMALLOC_NOTE: &str = "Python serves requests of up to 512 bytes from its own pools, which \
     can't be seen: that is most objects. Start it with PYTHONMALLOC=malloc to see them too.";
 
-const UNCOUNTED_NOTE: &str = "It was built without USDT notes, so only the collections that the \
-    program asks for are seen. ";
-
 const BEGIN: &str = "begin";
 const GENERATIONS: [&str; 3] = ["generation 0", "generation 1", "generation 2"];
 
@@ -86,8 +83,8 @@ static PAUSES: Pauses = Pauses {
 fn generation(seen: &Seen) -> Detail {
     let name = |number: u64| GENERATIONS.get(number as usize);
     let name = name(seen.values[0]).or(name(seen.values[1] & u64::from(u32::MAX)));
-    let counts = name.is_none().then_some(Counts::Nothing);
-    Detail { kind: name.map(|&name| name.into()), counts, ..Detail::default() }
+    let accuracy = if name.is_some() { Accuracy::Exact } else { Accuracy::Estimate };
+    Detail { kind: name.map(|&name| name.into()), accuracy, ..Detail::default() }
 }
 
 pub static PYTHON: Runtime = Runtime {
@@ -116,7 +113,6 @@ struct Python {
 fn inspector(module: &Arc<Module>, bias: u64) -> Box<dyn Inspector> {
     let version = module.numbers("Py_Version").map(|[number]| number.to_be_bytes());
     let is_known = version.is_some_and(|version| version.starts_with(&VERSION));
-    let is_uncounted = version >= Some([3, 13, 0, 0]) && module.binary.usdt.is_empty();
     let variable = |symbol| Some(module.address_of(symbol)?.wrapping_add(bias));
     match (variable(RUNTIME), variable("PyCode_Type")) {
         (Some(runtime), Some(code_type)) if is_known && module.confirms(EVIDENCE) => {
@@ -124,11 +120,10 @@ fn inspector(module: &Arc<Module>, bias: u64) -> Box<dyn Inspector> {
         }
         _ => Box::new(Noting(format!(
             "The structures of this Python{} are not known, only those of {}.{}, so stacks have no \
-             Python frames. {}{PYMALLOC_NOTE}",
+             Python frames. {PYMALLOC_NOTE}",
             version.map(|[major, minor, ..]| format!(" {major}.{minor}")).unwrap_or_default(),
             VERSION[0],
             VERSION[1],
-            if is_uncounted { UNCOUNTED_NOTE } else { "" },
         ))),
     }
 }

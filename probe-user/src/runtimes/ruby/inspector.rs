@@ -40,8 +40,11 @@ struct Ruby {
     name_key: Option<u64>,
     /// By address and serial number.
     classes: FxHashMap<(u64, u64), Name>,
-    /// Of the last page whose free slots could be read.
-    free_slots: u64,
+    /// Ruby's count of objects, as far as refills have stood for them.
+    explained: u64,
+    /// How many came from the last page that was seen to run out.
+    page_objects: u64,
+    has_started: bool,
     current: Cycle,
     previous: Option<Cycle>,
     has_shown_steps: bool,
@@ -69,7 +72,9 @@ pub fn new(module: &Arc<Module>, bias: u64) -> Box<dyn Inspector> {
                 knows_collections: module.confirms(COLLECTION_EVIDENCE),
                 name_key: None,
                 classes: FxHashMap::default(),
-                free_slots: SLOTS_PER_PAGE,
+                explained: 0,
+                page_objects: SLOTS_PER_PAGE,
+                has_started: false,
                 current: Cycle::default(),
                 previous: None,
                 has_shown_steps: false,
@@ -84,10 +89,11 @@ pub fn new(module: &Arc<Module>, bias: u64) -> Box<dyn Inspector> {
 }
 
 impl Ruby {
-    /// Zero until Ruby has started.
-    fn objspace(&self, process: &Process, field: u16) -> Option<u64> {
+    /// Zero until Ruby has started, and `None` once it has shut down.
+    fn objspace(&mut self, process: &Process, field: u16) -> Option<u64> {
         let vm = Remote(process, self.vm_variable).follow(0)?;
-        if vm.1 == 0 { Some(0) } else { vm.follow(VM_OBJSPACE)?.word(field) }
+        self.has_started |= vm.1 != 0;
+        if !self.has_started { Some(0) } else { vm.follow(VM_OBJSPACE)?.word(field) }
     }
 
     fn class_name(&mut self, class: Remote, serial: u64) -> Name {
@@ -162,13 +168,18 @@ impl Inspector for Ruby {
     }
 
     fn weigh(&mut self, seen: &Seen, batch: &mut Batch) {
-        let [class, serial, flags, ractor, free_list, free_slots] = seen.values;
+        let [class, serial, flags, ractor, free_list, objects] = seen.values;
         let takes_page = ractor != 0 && free_list == 0;
-        // Where no page is ready, the next step of sweeping will find one much like the last.
-        if let free_slots @ 1..=SLOTS_PER_PAGE = free_slots & 0xffff {
-            self.free_slots = free_slots;
+        if takes_page {
+            // More than a page's worth means that refills went unseen; this one is much like the last.
+            let since = objects.wrapping_sub(std::mem::replace(&mut self.explained, objects));
+            self.page_objects = Some(since)
+                .filter(|it| (1..=SLOTS_PER_PAGE).contains(it))
+                .unwrap_or(self.page_objects);
+        } else {
+            self.explained = self.explained.wrapping_add(1);
         }
-        batch.weight = Weight::Bytes(SLOT_BYTES * if takes_page { self.free_slots } else { 1 });
+        batch.weight = Weight::Bytes(SLOT_BYTES * if takes_page { self.page_objects } else { 1 });
         batch.type_name = Some(match class == 0 || objects::is_internal(flags) {
             true => "(internal)".into(),
             false => self.class_name(Remote(seen.process, class), serial),

@@ -12,12 +12,10 @@ pub const RACTOR_FREE_LIST: u16 = 0x280;
 
 pub const OBJSPACE_FLAGS: u16 = 0x10;
 pub const OBJSPACE_OBJECTS: u16 = 0x18;
-pub const OBJSPACE_FREE_PAGE: u16 = 0x38;
 pub const OBJSPACE_PAGES: u16 = 0x108;
 pub const OBJSPACE_REASON: u16 = 0x154;
 pub const OBJSPACE_COUNT: u16 = 0x1b8;
 pub const OBJSPACE_TIME_NS: u16 = 0x1d8;
-pub const PAGE_FREE_SLOTS: u16 = 4;
 
 pub const CLASS_EXTENSION: u16 = 24;
 pub const CLASS_SERIAL: u16 = 32;

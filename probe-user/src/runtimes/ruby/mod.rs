@@ -61,7 +61,7 @@ static PROTECTED: Refill = Refill {
         CLASS_AND_FLAGS[2],
         Value::Argument(3),
         Value::Behind(Register::ARGUMENTS[3], &[RACTOR_FREE_LIST as i32]),
-        Value::Behind(Register::ARGUMENTS[2], &[OBJSPACE_FREE_PAGE as i32, PAGE_FREE_SLOTS as i32]),
+        Value::Behind(Register::ARGUMENTS[2], &[OBJSPACE_OBJECTS as i32]),
     ]),
     weigh: unweighed,
 };

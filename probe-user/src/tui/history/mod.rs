@@ -14,13 +14,14 @@ mod timeline;
 use std::{collections::VecDeque, ops::Range, sync::Arc};
 
 pub use ladder::{Ladder, Rung};
+use pauses::Pauses;
 pub use period::Period;
 use rustc_hash::{FxHashMap, FxHashSet};
 pub use timeline::{Point, Series};
 
 use crate::{
     diagnose::Finding,
-    profile::{Accuracy, Catalog, Gap, Live, Name, ProbeId, Selection, Thread, Tick, Totals},
+    profile::{Accuracy, Catalog, Gap, Live, Name, ProbeId, Selection, Thread, Tick, Totals, grow},
 };
 
 const MOST_NOTES: usize = 500;
@@ -39,13 +40,8 @@ pub struct History {
     pub note_count: usize,
     pub lost_events: u64,
     pub now_ns: u64,
-    thread_names: Arc<FxHashMap<Thread, Name>>,
+    pub thread_names: Arc<FxHashMap<Thread, Name>>,
     names_since_sweep: usize,
-}
-
-/// Figures from a file can be anything, and must not wrap.
-pub fn grow(total: &mut u64, by: u64) {
-    *total = total.saturating_add(by);
 }
 
 impl History {
@@ -129,7 +125,9 @@ impl History {
         for period in self.periods.within(range_ns) {
             totals.add(catalog, &period.tick, who);
             let selected = period.pauses.iter().filter(|pauses| who.has_thread(pauses.thread));
-            selected.for_each(|pauses| pauses.add_to(&mut totals));
+            for Pauses { thread, runtime, trigger, total } in selected {
+                totals.add_collections((thread.pid, *runtime), *trigger, total);
+            }
             may_lack_rows |= period.is_crowded && who.pid.is_some();
         }
         if may_lack_rows {

@@ -4,12 +4,12 @@ use std::{cmp::Reverse, mem::take, ops::Range};
 
 use super::{
     crowd::Crowd,
-    grow,
     ladder::{Rung, combine},
     pauses::Pauses,
 };
 use crate::profile::{
-    Accuracy, Allocations, Blend, Catalog, Collection, Lookups, Name, Process, SiteId, Thread, Tick,
+    Accuracy, Allocations, Blend, Catalog, Collection, Lookups, Name, Process, SiteId, Thread,
+    Tick, grow,
 };
 
 /// A merged period's log keeps this many of its latest collections, and of its longest.
@@ -41,11 +41,11 @@ impl Period {
 
     /// With one long collection in place of each sum of pauses.
     pub fn as_tick(&self) -> Tick {
-        let one = |&Pauses { thread, runtime, trigger, total_ns, .. }: &Pauses| Collection {
+        let one = |&Pauses { thread, runtime, trigger, ref total }: &Pauses| Collection {
             thread,
             runtime,
             trigger,
-            pause_ns: total_ns,
+            pause_ns: total.pause_ns,
             ..Collection::default()
         };
         Tick { collections: self.pauses.iter().map(one).collect(), ..self.tick.clone() }
@@ -64,7 +64,7 @@ impl Period {
         (tick.allocations.iter().map(|row| (row.thread, row.calls)))
             .chain(tick.lookups.iter().map(|row| (row.thread, row.calls)))
             .chain(tick.cpu.iter().map(|row| (row.thread, row.time_ns / 1000)))
-            .chain(self.pauses.iter().map(|row| (row.thread, row.total_ns / 1000)))
+            .chain(self.pauses.iter().map(|row| (row.thread, row.total.pause_ns / 1000)))
             .chain(tick.processes.iter().map(|process| (Thread { pid: process.pid, tid: 0 }, 1)))
     }
 

@@ -43,7 +43,10 @@ impl Point {
         };
         tick.allocations.iter().for_each(|r| add(r.thread, Series::BytesPerSecond, r.bytes as f64));
         tick.lookups.iter().for_each(|r| add(r.thread, Series::LookupShare, seconds(r.total_ns)));
-        period.pauses.iter().for_each(|r| add(r.thread, Series::PauseShare, seconds(r.total_ns)));
+        period
+            .pauses
+            .iter()
+            .for_each(|r| add(r.thread, Series::PauseShare, seconds(r.total.pause_ns)));
         for process in &tick.processes {
             let whole = Thread { pid: process.pid, tid: 0 };
             let held = |bytes: u64| bytes as f64 * seconds(tick.length_ns);

@@ -7,6 +7,7 @@ use ratatui::{buffer::Buffer, layout::Rect, style::Color, text::Line};
 use super::Scene;
 use crate::{
     profile::{Accuracy, Activity},
+    show,
     tui::{
         theme,
         widgets::{self, text},
@@ -39,7 +40,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, scene: &Scene) {
                 phases.next().unwrap_or(theme::RED),
             ),
         };
-        let share = text::ratio(ns, whole_ns);
+        let share = show::ratio(ns, whole_ns);
         share_so_far += share;
         let end = (share_so_far * f64::from(inside.width)).round() as usize;
         bar.push_span(text::styled("▆".repeat(end.saturating_sub(bar.width())), colour.into()));

@@ -10,7 +10,7 @@ use crate::{
         figures::METRICS,
         keys::Action,
         listing::Library,
-        query::Query,
+        query::{Place, Query},
         theme,
         widgets::{
             self, chart, stack,
@@ -19,15 +19,6 @@ use crate::{
         },
     },
 };
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub enum Place {
-    #[default]
-    Modules,
-    Module(Name),
-    /// With the line to start at, if any.
-    Function(Frame),
-}
 
 fn module_of(frame: &Frame) -> Name {
     frame.module.clone().unwrap_or_else(|| Group::NO_MODULE.into())

@@ -85,8 +85,7 @@ impl Panel for Collections {
         draw_log(buffer, inside, scene, log, &mut self.cursor);
         let [left, right] = Layout::horizontal(Constraint::from_fills([1, 1])).areas(details);
         self.draw_selected(buffer, left, scene, log.get(self.cursor.row));
-        let pauses = scene.figures.gc.pauses_ns.iter_recorded();
-        let pauses: Vec<_> = pauses.map(|s| (s.value_iterated_to(), s.count_at_value())).collect();
+        let pauses = Vec::from_iter(scene.figures.gc.pauses());
         let inside = widgets::titled(buffer, right, "All pauses", "");
         chart::histogram(buffer, inside, &pauses, show::duration);
     }
@@ -132,7 +131,7 @@ impl Collections {
 fn draw_summary(buffer: &mut Buffer, area: Rect, scene: &Scene) {
     let gc = &scene.figures.gc;
     let inside = widgets::titled(buffer, area, "Collections", "");
-    let marked = |figure| text::marked(gc.accuracy, figure);
+    let marked = |figure| show::marked(gc.accuracy, figure);
     let mut counts = vec![
         ("count", marked(show::whole(gc.collections))),
         ("rate", marked(show::count(scene.per_second(gc.collections)) + "/s")),
@@ -143,11 +142,11 @@ fn draw_summary(buffer: &mut Buffer, area: Rect, scene: &Scene) {
     let spread = [("p50", 0.5), ("p90", 0.9), ("p99", 0.99), ("p99.9", 0.999), ("max", 1.0)];
     let accuracy = gc.accuracy.min(Accuracy::Estimate);
     let spread =
-        spread.map(|(name, at)| (name, text::marked(accuracy, show::duration(gc.pause_at_ns(at)))));
+        spread.map(|(name, at)| (name, show::marked(accuracy, show::duration(gc.pause_at_ns(at)))));
     let mut phases: Vec<_> = gc.phases_ns.iter().collect();
     phases.sort_by_key(|&(_, &ns)| Reverse(ns));
     let share = |(name, &ns): (&'_ Name, &u64)| {
-        (name.clone(), text::share(accuracy, text::ratio(ns, gc.pause_ns)))
+        (name.clone(), text::share(accuracy, show::ratio(ns, gc.pause_ns)))
     };
     let phases: Vec<_> = phases.into_iter().map(share).collect();
     let phases = phases.iter().map(|(name, share)| (&**name, share.clone()));
@@ -193,7 +192,7 @@ fn draw_log(buffer: &mut Buffer, area: Rect, scene: &Scene, log: &Log, cursor: &
         trigger.extend(
             one.trigger.into_iter().flat_map(|at| stack::chain(scene.catalog, at, widths[9])),
         );
-        let length = text::ratio(one.pause_ns, scene.figures.gc.longest_pause_ns);
+        let length = show::ratio(one.pause_ns, scene.figures.gc.longest_pause_ns);
         vec![
             text::faint(text::fine_clock(one.start_ns)).into(),
             show::duration(one.pause_ns).into(),

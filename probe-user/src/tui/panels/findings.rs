@@ -14,7 +14,7 @@ use crate::{
     show,
     tui::{
         history::History,
-        model::Status,
+        origin::Status,
         query::{Scope, Window},
         theme,
         widgets::text,
@@ -37,8 +37,8 @@ pub fn is_current(finding: &Finding, window: Window) -> bool {
 /// `since 0:07`, `0:07–0:31`
 pub fn when(finding: &Finding) -> String {
     match finding.ended_ns {
-        Some(ended_ns) => format!("{}–{}", text::clock(finding.began_ns), text::clock(ended_ns)),
-        None => format!("since {}", text::clock(finding.began_ns)),
+        Some(ended_ns) => format!("{}–{}", show::clock(finding.began_ns), show::clock(ended_ns)),
+        None => format!("since {}", show::clock(finding.began_ns)),
     }
 }
 
@@ -175,8 +175,8 @@ fn calm(scene: &Scene, has_past: bool, width: u16) -> Vec<Line<'static>> {
     }
     let watched = format!(
         "Watched {runtimes} in {} for {}: no GC thrash, allocation storm, lookup storm or leak.",
-        text::counted(processes.len(), "process"),
-        text::clock(scene.history.now_ns),
+        show::counted(processes.len() as u64, "process"),
+        show::clock(scene.history.now_ns),
     );
     let watched = text::wrapped(&watched, width.into()).into_iter().map(|l| text::plain(l).into());
     [text::styled(" Nothing wrong found ", theme::CALM).into()].into_iter().chain(watched).collect()

@@ -5,6 +5,7 @@ use ratatui::{buffer::Buffer, layout::Rect, text::Line};
 use super::{Hint, Panel, Scene, Sheet, amount, amount_cell, identity, tree::Tree};
 use crate::{
     profile::FrameKind,
+    show,
     tui::{
         keys::Action,
         query::Query,
@@ -46,7 +47,7 @@ impl Flame {
         while let Some(&parent) = blocks.get(next) {
             let (mut before, whole) = (0u64, tree.nodes[parent.node].total);
             let edge = |weight| {
-                (text::ratio(weight, whole).min(1.0) * f64::from(parent.width)).round() as u16
+                (show::ratio(weight, whole).min(1.0) * f64::from(parent.width)).round() as u16
             };
             for &node in &tree.nodes[parent.node].children {
                 let left = edge(before);

@@ -4,7 +4,7 @@ use ratatui::text::{Line, Span};
 
 use super::Hint;
 use crate::tui::{
-    export,
+    formats,
     query::{Query, View, Window},
     theme,
     widgets::text,
@@ -49,8 +49,8 @@ pub fn filter(filter: &str) -> Line<'static> {
 }
 
 pub fn formats(view: View) -> Line<'static> {
-    let usual = ("Enter", export::extension(export::usual_format(view)));
-    let others = export::FORMATS.iter().map(|&(key, _, name)| (key, name));
+    let usual = ("Enter", formats::extension(formats::usual_format(view)));
+    let others = formats::FORMATS.iter().map(|&(key, _, name)| (key, name));
     let hints = [usual].into_iter().chain(others).flat_map(hint);
     [text::strong(" Export as")].into_iter().chain(hints).collect()
 }

@@ -7,7 +7,7 @@ use crate::{
     profile::{Accuracy, Thread},
     show,
     tui::{
-        model::Status,
+        origin::Status,
         query::{Query, View, Window},
         theme,
         widgets::text,
@@ -76,23 +76,17 @@ fn target(scene: &Scene, width: u16) -> Line<'static> {
     let processes = &scene.figures.totals.processes;
     let only = processes.values().next().filter(|_| processes.len() == 1);
     line.push_span(text::strong(match only {
-        Some(process) if process.pid != 0 => short_command(&process.command),
+        Some(process) if process.pid != 0 => show::short_command(&process.command),
         _ => format!("{} {arguments}", show::file_name(program)).trim_end().into(),
     }));
     line.push_span(text::faint(match only {
         Some(process) => format!("  pid {}", process.pid),
-        None => format!("  {}", text::counted(processes.len(), "process")),
+        None => format!("  {}", show::counted(processes.len() as u64, "process")),
     }));
     if width >= ROOMY && !scene.origin.is_live {
         line.push_span(text::faint(format!("  on {}", header.host)));
     }
     line
-}
-
-/// Without the program's folder.
-pub fn short_command(command: &str) -> String {
-    let program = command.split(' ').next().unwrap_or(command);
-    format!("{}{}", show::file_name(program), &command[program.len()..])
 }
 
 fn state(scene: &Scene, query: &Query, width: u16) -> Line<'static> {
@@ -113,13 +107,14 @@ fn state(scene: &Scene, query: &Query, width: u16) -> Line<'static> {
         text::faint(match budget {
             _ if width < ROOMY => String::new(),
             Some(budget) => format!(" of {}", show::percent(budget)),
+            None if scene.origin.header.leaks => " (--leaks)".into(),
             None => " (--exact)".into(),
         }),
         text::faint("  lost "),
         text::styled(show::count(lost as f64), warn_if(lost > 0)),
         text::plain("  "),
         text::styled(word, style),
-        text::plain(format!(" {} ", text::clock(scene.history.now_ns))),
+        text::plain(format!(" {} ", show::clock(scene.history.now_ns))),
     ])
 }
 
@@ -139,7 +134,7 @@ fn window(scene: &Scene) -> Line<'static> {
 fn narrowing(scene: &Scene, query: &Query) -> Option<Line<'static>> {
     let (scope, range_ns) = (&query.scope, &scene.figures.range_ns);
     let storm = scope.window.storm(scene.history).map(|storm| {
-        format!("{} {}–{}", storm.title, text::clock(range_ns.start), text::clock(range_ns.end))
+        format!("{} {}–{}", storm.title, show::clock(range_ns.start), show::clock(range_ns.end))
     });
     let who = scope.pid.map(|pid| match scope.tid {
         Some(tid) => format!("thread {}", super::threads::name(scene.history, Thread { pid, tid })),

@@ -35,7 +35,7 @@ impl Scroll {
         }
         (self.length, self.page) = (length, area.height.saturating_sub(2).into());
         self.lines_below = self.lines_below.min(length.saturating_sub(self.page));
-        let below = text::counted(self.lines_below, "line") + " below";
+        let below = show::counted(self.lines_below as u64, "line") + " below";
         let inside =
             widgets::titled(buffer, area, title, if self.lines_below > 0 { &below } else { "" });
         widgets::lines(
@@ -99,10 +99,12 @@ fn note_lines(scene: &Scene, width: usize) -> Vec<Line<'static>> {
     let history = scene.history;
     let mut lines = Vec::new();
     if let dropped @ 1.. = history.note_count - history.notes.len() {
-        lines.push(text::faint(text::counted(dropped, "earlier note") + " no longer kept").into());
+        lines.push(
+            text::faint(show::counted(dropped as u64, "earlier note") + " no longer kept").into(),
+        );
     }
     for (at_ns, note) in history.notes.iter() {
-        let time = text::clock(*at_ns) + "  ";
+        let time = show::clock(*at_ns) + "  ";
         for (index, line) in
             text::wrapped(note, width.saturating_sub(time.len())).iter().enumerate()
         {

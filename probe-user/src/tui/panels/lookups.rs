@@ -39,7 +39,7 @@ impl Panel for Lookups {
         self.cursor.follow(sites.len(), |row| sites[row].0.into());
         let [list, details] = widgets::list_and_details(area, sites.len());
         let inside =
-            widgets::titled(buffer, list, "Lookups", &text::counted(sites.len(), "caller"));
+            widgets::titled(buffer, list, "Lookups", &show::counted(sites.len() as u64, "caller"));
         draw_table(buffer, inside, scene, sites, Some(&mut self.cursor));
         let Some(&selected) = sites.get(self.cursor.row) else { return };
         let (site, total) = (&scene.catalog[selected], &scene.figures.totals.lookups[&selected]);
@@ -72,11 +72,8 @@ impl Panel for Lookups {
     }
 }
 
-/// Keys that were missed, or had no room, may have been new ones.
 fn distinct_keys(total: &LookupTotal, accuracy: Accuracy) -> Line<'static> {
-    let is_whole = accuracy == Accuracy::Exact && !total.more_keys;
-    let accuracy = if is_whole { Accuracy::Exact } else { Accuracy::AtLeast };
-    amount_cell(Metric::Calls, accuracy, total.keys.len() as u64)
+    amount_cell(Metric::Calls, total.keys_accuracy(accuracy), total.keys.len() as u64)
 }
 
 pub fn draw_table(
@@ -109,7 +106,7 @@ pub fn draw_table(
         let latency = |ns| amount_cell(Metric::Lookup, accuracy.min(Accuracy::Estimate), ns);
         let [p50, p99, max] = total.latencies_ns.quantiles([0.5, 0.99, 1.0]).map(latency);
         vec![
-            text::marked(accuracy, show::percent(share)).into(),
+            show::marked(accuracy, show::percent(share)).into(),
             chart::share_bar(share, widths[1]),
             text::figure(total.calls, accuracy, show::count(scene.per_second(total.calls))),
             amount_cell(Metric::Calls, accuracy, total.calls),
@@ -132,14 +129,12 @@ fn draw_keys(buffer: &mut Buffer, area: Rect, scene: &Scene, site: SiteId, total
         "Asked for",
         if total.keys.is_empty() { "" } else { &remark },
     );
-    let mut keys: Vec<_> = total.keys.iter().map(|(&key, &count)| (Reverse(count), key)).collect();
-    keys.sort_unstable();
     let seen = total.keys.values().copied().fold(0, u64::saturating_add);
-    let lines = keys.into_iter().map(|(Reverse(count), key)| {
+    let lines = total.ranked_keys().into_iter().map(|(key, count)| {
         let key = &scene.catalog[key];
         let library = key.library.as_deref().map(|path| format!(" in {}", show::file_name(path)));
         Line::from(vec![
-            text::faint(format!("{:>5} ", text::share(accuracy, text::ratio(count, seen)))),
+            text::faint(format!("{:>5} ", text::share(accuracy, show::ratio(count, seen)))),
             text::plain(&key.name),
             text::faint(library.unwrap_or_default()),
         ])

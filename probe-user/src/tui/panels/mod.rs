@@ -21,13 +21,15 @@ pub mod threads;
 mod timeline;
 pub mod tree;
 
+use std::sync::Arc;
+
 use ratatui::{buffer::Buffer, layout::Rect};
 
 use super::{
     figures::Figures,
     history::History,
     keys::Action,
-    model::{Origin, Shared, Snapshot, Status},
+    origin::{Origin, Shared, Status},
     query::{Query, Window},
     widgets::text,
 };
@@ -48,6 +50,15 @@ pub enum Sheet {
     /// A launched command's output.
     Log(Option<Vec<String>>),
     Threads(Vec<threads::Row>),
+}
+
+/// The answer to one query: all that drawing needs, besides names.
+pub struct Snapshot {
+    pub query: Query,
+    pub status: Status,
+    pub history: History,
+    pub figures: Arc<Figures>,
+    pub sheet: Sheet,
 }
 
 /// A key and what it does.
@@ -129,12 +140,7 @@ fn metric_name(metric: Metric) -> &'static str {
 }
 
 fn amount(metric: Metric, accuracy: Accuracy, amount: u64) -> String {
-    let figure = match metric {
-        Metric::Bytes | Metric::Live => show::bytes(amount as f64),
-        Metric::Calls => show::count(amount as f64),
-        Metric::Pause | Metric::Lookup | Metric::Cpu => show::duration(amount),
-    };
-    text::marked(accuracy, figure)
+    show::marked(accuracy, show::amount(metric, amount as f64))
 }
 
 /// `amount` as a table's cell.

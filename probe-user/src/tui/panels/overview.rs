@@ -15,7 +15,7 @@ use crate::{
         history::History,
         keys::Action,
         listing::{Library, Listing},
-        query::{Query, Scope, Window},
+        query::{Order, Query, Scope, Window},
         theme,
         widgets::{self, stack::StackBox, table::Cursor, text},
     },
@@ -42,7 +42,7 @@ impl Digest {
     ) -> Self {
         let (findings, totals) = (findings::in_order(history, scope), &figures.totals);
         let lead = findings.first().filter(|lead| findings::is_current(lead, scope.window));
-        let sites = sites::rows(catalog, totals, sites::Order::default());
+        let sites = sites::rows(catalog, totals, Order::default());
         let is_about_lookups = lead.is_some_and(|lead| lead.kind == Kind::LookupStorm);
         let lookups = if is_about_lookups { lookups::rows(totals) } else { Vec::new() };
         let largest = sites.first().map(|row| catalog[row.largest()].stack);

@@ -31,7 +31,7 @@ pub fn draw(
     let site = &scene.catalog[sites[0]];
     let title = match sites.len() {
         1 => format!("{} called from", site.api),
-        count => format!("The largest of {}", text::counted(count, "site")),
+        count => format!("The largest of {}", show::counted(count as u64, "site")),
     };
     stack.draw(buffer, frames, scene.catalog, site.stack, &title);
     draw_sizes(buffer, sizes, scene, sites);

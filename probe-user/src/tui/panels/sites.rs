@@ -7,12 +7,12 @@ use rustc_hash::FxHashMap;
 
 use super::{Hint, Panel, Scene, Sheet, amount_cell, identity, site_details};
 use crate::{
-    profile::{Accuracy, Catalog, Group, GroupBy, Metric, SiteId, Totals},
+    profile::{Accuracy, Catalog, Group, Metric, SiteId, Totals, grow},
     show,
     tui::{
-        history::{Period, grow},
+        history::Period,
         keys::Action,
-        query::Query,
+        query::{Grouping, Order, Query, Sort},
         widgets::{
             self, chart,
             stack::{self, StackBox},
@@ -25,47 +25,9 @@ use crate::{
 /// A row's trend is that of this many of its largest sites.
 const SITES_IN_TREND: usize = 8;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Order {
-    sort: Sort,
-    grouping: Grouping,
-}
-
-impl Order {
-    /// The nearest that a report has.
-    pub fn for_report(self) -> (Metric, GroupBy) {
-        let metric = match self.sort {
-            Sort::Bytes => Metric::Bytes,
-            Sort::Calls | Sort::ShortLived => Metric::Calls,
-            Sort::Collections => Metric::Pause,
-            Sort::Live | Sort::Peak => Metric::Live,
-        };
-        (metric, [GroupBy::Stack, GroupBy::Function, GroupBy::Type][self.grouping as usize])
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-enum Sort {
-    #[default]
-    Bytes,
-    Calls,
-    Collections,
-    Live,
-    Peak,
-    ShortLived,
-}
-
 /// Those after the third need `--leaks`.
 const SORTS: [Sort; 6] =
     [Sort::Bytes, Sort::Calls, Sort::Collections, Sort::Live, Sort::Peak, Sort::ShortLived];
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-enum Grouping {
-    #[default]
-    Stack,
-    Function,
-    Type,
-}
 
 #[derive(Default)]
 pub struct Row {
@@ -137,7 +99,7 @@ impl Panel for Sites {
             Grouping::Function => ("Allocation by function", "function"),
             Grouping::Type => ("Allocation by type", "type"),
         };
-        let inside = widgets::titled(buffer, list, title, &text::counted(rows.len(), noun));
+        let inside = widgets::titled(buffer, list, title, &show::counted(rows.len() as u64, noun));
         draw_table(buffer, inside, scene, rows, Some(&mut self.cursor));
         if let Some(row) = rows.get(self.cursor.row) {
             site_details::draw(buffer, details, scene, &row.sites, &mut self.stack);
@@ -251,7 +213,7 @@ fn trend(scene: &Scene, row: &Row, width: u16) -> Line<'static> {
 
 fn name(catalog: &Catalog, row: &Row, grouping: Grouping, width: u16) -> Line<'static> {
     let site = &catalog[row.largest()];
-    let sites = text::faint(format!("  {}", text::counted(row.sites.len(), "site")));
+    let sites = text::faint(format!("  {}", show::counted(row.sites.len() as u64, "site")));
     match grouping {
         Grouping::Stack => {
             let mut line = stack::chain(catalog, site.stack, width);

@@ -4,12 +4,12 @@ use std::{cmp::Reverse, collections::BTreeMap, ops::Range};
 
 use ratatui::{buffer::Buffer, layout::Rect};
 
-use super::{Hint, Panel, Scene, Sheet, header::short_command, identity};
+use super::{Hint, Panel, Scene, Sheet, identity};
 use crate::{
-    profile::{Accuracy, Blend, Name, Thread},
+    profile::{Accuracy, Blend, Name, Thread, grow},
     show,
     tui::{
-        history::{History, grow},
+        history::History,
         keys::Action,
         query::Query,
         widgets::{
@@ -68,7 +68,7 @@ pub fn rows(history: &History, range_ns: &Range<u64>) -> Vec<Row> {
             });
         }
         for one in &period.pauses {
-            add(one.thread, 0..3, &|row| grow(&mut row.pause_ns, one.total_ns));
+            add(one.thread, 0..3, &|row| grow(&mut row.pause_ns, one.total.pause_ns));
         }
         // The kernel accounts for processes; threads have only samples.
         tick.cpu
@@ -128,13 +128,13 @@ impl Panel for Threads {
                         text::plain(format!("  {}", name(scene.history, Thread { pid, tid })))
                     }
                     (Some(pid), None) => {
-                        text::strong(format!("{pid} {}", short_command(&row.command)))
+                        text::strong(format!("{pid} {}", show::short_command(&row.command)))
                     }
                     _ => text::strong("Everything"),
                 };
                 vec![
                     text::figure(row.bytes, accuracy, show::bytes(scene.per_second(row.bytes))),
-                    chart::share_bar(text::ratio(row.bytes, rows[0].bytes), widths[1]),
+                    chart::share_bar(show::ratio(row.bytes, rows[0].bytes), widths[1]),
                     text::figure(row.calls, accuracy, show::count(scene.per_second(row.calls))),
                     time(row.pause_ns, scene.figures.gc.accuracy),
                     time(row.lookup_ns, accuracy),

@@ -128,7 +128,7 @@ fn top_of(series: Series, peak: f64) -> f64 {
 fn figure(series: Series, is_sampled: bool, value: f64) -> String {
     let accuracy = if is_sampled { Accuracy::Estimate } else { Accuracy::Exact };
     match series {
-        Series::BytesPerSecond => text::marked(accuracy, show::bytes(value) + "/s"),
+        Series::BytesPerSecond => show::marked(accuracy, show::bytes(value) + "/s"),
         Series::PauseShare | Series::LookupShare => text::share(accuracy, value),
         Series::CpuShare => show::percent(value),
         Series::HeapBytes | Series::RssBytes => show::bytes(value),
@@ -153,12 +153,12 @@ fn now(scene: &Scene, series: Series) -> String {
             (Accuracy::Exact, sizes.find(|&size| size > 0.0).unwrap_or(0.0))
         }
     };
-    text::marked(accuracy, figure(series, false, value))
+    show::marked(accuracy, figure(series, false, value))
 }
 
 fn column_at(ns: u64, range_ns: &Range<u64>, width: u16) -> f64 {
     let since_ns = ns.clamp(range_ns.start, range_ns.end) - range_ns.start;
-    text::ratio(since_ns, range_ns.end - range_ns.start) * f64::from(width)
+    show::ratio(since_ns, range_ns.end - range_ns.start) * f64::from(width)
 }
 
 fn columns_of(finding: &Finding, range_ns: &Range<u64>, width: u16) -> Range<u16> {
@@ -184,7 +184,7 @@ fn mark_times(buffer: &mut Buffer, border: Rect, range_ns: &Range<u64>) {
     let mut steps_ns = STEPS_S.iter().map(|seconds| seconds * 1_000_000_000);
     let step_ns = steps_ns.find(|&step_ns| step_ns >= least_ns).unwrap_or(least_ns);
     for step in range_ns.start.div_ceil(step_ns)..=range_ns.end / step_ns {
-        let label = Line::from(text::faint(format!("┴ {} ", text::clock(step * step_ns))));
+        let label = Line::from(text::faint(format!("┴ {} ", show::clock(step * step_ns))));
         let x = border.x + column_at(step * step_ns, range_ns, border.width) as u16;
         if usize::from(x) + label.width() <= border.right().into() {
             buffer.set_line(x, border.y, &label, border.width);

@@ -5,7 +5,8 @@ use crate::{
     report::Format,
     tui::{
         export::{self, Export},
-        model::{Model, Status},
+        model::Model,
+        origin::Status,
     },
 };
 

@@ -24,49 +24,18 @@ pub fn faint(text: impl AsRef<str>) -> Span<'static> {
     styled(text, theme::FAINT)
 }
 
-/// A figure behind the mark of its accuracy.
-pub fn marked(accuracy: Accuracy, figure: impl AsRef<str>) -> String {
-    format!("{}{}", show::mark(accuracy), figure.as_ref())
-}
-
 /// A table's cell: a marked figure, or a dot where there is nothing to count.
 pub fn figure(amount: u64, accuracy: Accuracy, shown: impl AsRef<str>) -> Line<'static> {
-    if amount == 0 { faint("·") } else { plain(marked(accuracy, shown)) }.into()
+    if amount == 0 { faint("·") } else { plain(show::marked(accuracy, shown)) }.into()
 }
 
-/// A share is no bound, even when both its parts are.
 pub fn share(accuracy: Accuracy, share: f64) -> String {
-    marked(accuracy.min(Accuracy::Estimate), show::percent(share))
-}
-
-pub fn ratio(part: u64, whole: u64) -> f64 {
-    part as f64 / whole.max(1) as f64
-}
-
-/// `1 site`, `2,048 sites`
-pub fn counted(count: usize, noun: &str) -> String {
-    let plural = if count == 1 {
-        ""
-    } else if noun.ends_with('s') {
-        "es"
-    } else {
-        "s"
-    };
-    format!("{} {noun}{plural}", show::whole(count as u64))
-}
-
-/// Time since the capture began: `0:07`, `26:03:41`.
-pub fn clock(ns: u64) -> String {
-    let seconds = ns / 1_000_000_000;
-    match (seconds / 3600, seconds / 60 % 60, seconds % 60) {
-        (0, minutes, seconds) => format!("{minutes}:{seconds:02}"),
-        (hours, minutes, seconds) => format!("{hours}:{minutes:02}:{seconds:02}"),
-    }
+    format!("{}{}", show::share_mark(accuracy), show::percent(share))
 }
 
 /// `0:07.250`
 pub fn fine_clock(ns: u64) -> String {
-    format!("{}.{:03}", clock(ns), ns / 1_000_000 % 1000)
+    format!("{}.{:03}", show::clock(ns), ns / 1_000_000 % 1000)
 }
 
 /// The longest start of `text` that takes no more than `width` columns.

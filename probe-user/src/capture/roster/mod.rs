@@ -1,27 +1,28 @@
 //! Follows the target's processes as they come, change and go, and has their probes armed.
 
-use std::{collections::BTreeMap, io, os::unix::fs::MetadataExt, sync::Arc};
+mod arming;
+mod reports;
+
+use std::{collections::BTreeMap, io};
 
 use anyhow::{Context, Result};
 use gcprobe_ebpf::PAGE_BYTES;
-use indexmap::IndexSet;
 
 use super::{
+    notes::Notes,
     points::Points,
     tally::Rows,
     traced::Traced,
-    warden::{Command, Coverage, Report, Warden},
+    warden::{Command, Warden},
 };
 use crate::{
-    kernel::{Capability, Maps, raise_file_limit},
-    runtimes::{Module, Modules},
-    show,
+    kernel::{Capability, Maps, now_ns, raise_file_limit},
+    runtimes::Modules,
     stacks::AddressSpace,
-    target::{Change, Mapping, Process, Selector},
+    target::{Change, Process, Selector},
 };
 
 const MAX_PROCESSES: usize = 1024;
-const MAX_NOTES: usize = 100;
 const KNOWN_STACK_PAGES: u64 = 4;
 /// When a process ends, its threads go one by one. Wait this long before moving links off one.
 const RELINK_DELAY_NS: u64 = 5_000_000;
@@ -38,27 +39,9 @@ pub struct Roster {
     /// The capture has begun, so whatever is armed from now on has already been running.
     is_under_way: bool,
     pub relink_at_ns: Option<u64>,
+    /// The process whose counters were read last.
+    counted_pid: u32,
     modules: Modules,
-}
-
-/// Says each thing once.
-#[derive(Default)]
-pub struct Notes {
-    said: IndexSet<String>,
-    taken: usize,
-}
-
-impl Notes {
-    pub fn say(&mut self, note: impl Into<String>) {
-        if self.said.len() < MAX_NOTES {
-            self.said.insert(note.into());
-        }
-    }
-
-    pub fn take(&mut self) -> Vec<String> {
-        let first = std::mem::replace(&mut self.taken, self.said.len());
-        self.said.iter().skip(first).cloned().collect()
-    }
 }
 
 impl Roster {
@@ -85,6 +68,7 @@ impl Roster {
             notes,
             is_under_way: false,
             relink_at_ns: None,
+            counted_pid: 0,
             modules,
         }
     }
@@ -140,9 +124,11 @@ impl Roster {
                 mappings.iter().for_each(|mapping| self.map(pid, mapping));
             }
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                return Err(error).with_context(|| {
-                    format!("can't read pid {pid}; use sudo, or see `gcprobe doctor`")
-                });
+                let refusal = format!("can't read pid {pid}; use sudo, or see `gcprobe doctor`");
+                if !self.is_under_way {
+                    return Err(error).context(refusal);
+                }
+                self.notes.say(refusal);
             }
             Err(_) => {
                 self.notes.say("A process ended before it could be probed, so it was missed.")
@@ -179,91 +165,6 @@ impl Roster {
         self.traced.insert(pid, traced);
     }
 
-    fn map(&mut self, pid: u32, mapping: &Mapping) {
-        let Some(traced) = self.traced.get_mut(&pid) else { return };
-        let module =
-            self.modules.mapped(&traced.subject.process, mapping).unwrap_or_else(|error| {
-                // JIT compilers map their code from files that are no ELF.
-                if error.is::<io::Error>() && !mapping.is_vdso() {
-                    let path = mapping.path.display();
-                    self.notes.say(format!(
-                        "{path} can't be read ({error}), so it has no probes and no names."
-                    ));
-                }
-                None
-            });
-        traced.space.map(mapping, module.clone());
-        // The counters of an unloaded library are someone else's memory now.
-        let is_loaded = |bias: u64| traced.space.modules().any(|&(_, loaded)| loaded == bias);
-        traced.subject.variables.retain(|_, (_, bias)| is_loaded(*bias));
-        if let Some(module) = module
-            && let Some(bias) = module.binary.load_bias(&mapping.addresses, mapping.file_offset)
-        {
-            self.arm(pid, &module, bias);
-        }
-    }
-
-    fn arm(&mut self, pid: u32, module: &Arc<Module>, bias: u64) {
-        let Some(traced) = self.traced.get_mut(&pid) else { return };
-        for found in &module.runtimes {
-            let runtime = self.points.runtime_id(found.runtime);
-            if !traced.subject.runtimes.contains(&runtime) {
-                traced.subject.runtimes.push(runtime);
-            }
-            if let Some(variables) = &found.variables {
-                traced.subject.variables.insert(runtime, (variables.clone(), bias));
-                traced.estimator.has_counter(runtime, &traced.subject);
-            }
-            if let Some(new) = found.runtime.inspector
-                && !traced.subject.inspectors.contains_key(&runtime)
-            {
-                let inspector = new(module, bias);
-                if let Some(walker) = inspector.walker() {
-                    traced.interpreter = Some((runtime, Default::default()));
-                    if let Err(error) = self.maps.walk(pid, walker) {
-                        self.notes
-                            .say(format!("The source frames of pid {pid} can't be read: {error}"));
-                    }
-                }
-                traced.subject.inspectors.insert(runtime, inspector.into());
-                traced.estimator.has_counter(runtime, &traced.subject);
-            }
-            found.missing.iter().for_each(|missing| self.notes.say(missing));
-        }
-        // A file that was only renamed or given new rights is a new module, and is probed already.
-        let inode = |module: &Module| {
-            module.binary.file.metadata().map(|file| (file.dev(), file.ino())).ok()
-        };
-        if !module.probes.is_empty()
-            && traced
-                .probes
-                .values()
-                .any(|known| known.module.id != module.id && inode(&known.module) == inode(module))
-        {
-            return;
-        }
-        let installed = self.points.install(module, &mut self.maps).unwrap_or_else(|error| {
-            self.notes.say(format!("{} is not probed: {error}", module.binary.path.display()));
-            Vec::new()
-        });
-        let mut probes = Vec::new();
-        for known in installed {
-            if traced.probes.insert(known.spec.key, known.clone()).is_none() {
-                traced.estimator.expect(known.spec.key, self.is_under_way);
-                probes.push(known.spec.clone());
-            }
-        }
-        if !probes.is_empty() {
-            self.warden.send(&Command::Watch { pid, task: traced.linked_task, probes });
-            if self.is_under_way {
-                self.notes.say(
-                    "A process or library started during the capture. Its first moments, until its \
-                     probes were in, were missed.",
-                );
-            }
-        }
-    }
-
     pub fn follow(&mut self, at_ns: u64, change: Change, rows: &mut Rows) -> Result<()> {
         match change {
             Change::Forked { parent, pid } => self.forked(parent, pid),
@@ -274,8 +175,7 @@ impl Roster {
             }
             Change::ThreadEnded { pid, tid } => {
                 let Some(traced) = self.traced.get_mut(&pid) else { return Ok(()) };
-                traced.subject.process.threads.remove(&tid);
-                traced.threads.remove(&tid);
+                traced.end_thread(tid);
                 if traced.subject.process.threads.is_empty() {
                     self.release(pid, at_ns, rows);
                 } else if tid == traced.linked_task {
@@ -287,6 +187,12 @@ impl Roster {
                 (Some(traced), Selector::File(_)) => {
                     traced.blocks.clear();
                     self.release(pid, at_ns, rows);
+                }
+                // Its links are of files that were replaced, and must not be kept for the new ones.
+                (Some(traced), _) if traced.probes.values().any(|it| !it.module.is_current()) => {
+                    traced.blocks.clear();
+                    self.release(pid, at_ns, rows);
+                    self.enlist(pid)?
                 }
                 (Some(traced), _) => {
                     self.maps.stop_walking(pid);
@@ -346,6 +252,24 @@ impl Roster {
         self.enlist_all()
     }
 
+    /// Call at the end of a tick. A process's files are kept until the end of the next one, by when
+    /// the warden has long forgotten it.
+    pub fn forget_ended(&mut self) {
+        let known = self.traced.values().chain(&self.ended).flat_map(|it| it.probes.values());
+        self.points.keep_only(&known.map(|known| known.module.id).collect(), &mut self.maps);
+        self.ended.clear();
+        self.modules.forget_unused();
+    }
+
+    /// One process a call, in turn.
+    pub fn read_counters(&mut self) {
+        let later = self.traced.range(self.counted_pid + 1..);
+        self.counted_pid = later.chain(&self.traced).next().map_or(0, |(&pid, _)| pid);
+        if let Some(traced) = self.traced.get_mut(&self.counted_pid) {
+            traced.estimator.read_counters(&traced.subject, now_ns());
+        }
+    }
+
     /// Moves links off threads that have ended.
     pub fn relink(&mut self) {
         self.relink_at_ns = None;
@@ -355,55 +279,6 @@ impl Roster {
                 traced.linked_task = process.task();
                 self.warden.send(&Command::Relink { pid, task: traced.linked_task });
             }
-        }
-    }
-
-    pub fn heed(&mut self, at_ns: u64, report: Report, rows: &mut Rows) {
-        match report {
-            Report::Covers { pid, probe, coverage } => {
-                let Some(traced) = self.traced.get_mut(&pid) else { return };
-                traced.estimator.set_coverage(probe, coverage, at_ns);
-                let is_collection =
-                    self.points.probe(probe).is_some_and(|known| known.spec.is_precious);
-                if is_collection && coverage != Coverage::Continuous {
-                    traced.collections.abandon();
-                    traced.pauses = Default::default();
-                }
-                if let Some(known) = self.points.probe(probe) {
-                    traced.refill_counters.retain(|&(runtime, _), _| runtime != known.runtime);
-                }
-            }
-            Report::Window { pid, opened_ns } => {
-                let Some(traced) = self.traced.get_mut(&pid) else { return };
-                traced.pauses.close_window();
-                traced.refill_counters.retain(|_, &mut (_, in_window)| !in_window);
-                let was_paced = traced.estimator.rhythm.pace.is_some();
-                traced.estimator.close_window(opened_ns, at_ns, &traced.subject, rows);
-                let rhythm = &traced.estimator.rhythm;
-                if was_paced || rhythm.pace.is_some() {
-                    self.warden.send(&Command::Pace { pid, pace: rhythm.pace });
-                }
-                if rhythm.misses_ends_of_bursts {
-                    self.notes.say(
-                        "Calls come in bursts too dense to follow within the budget, so sites late in \
-                         a burst are under-counted or missed. --exact sees them.",
-                    );
-                }
-            }
-            Report::Failed { pid, probe, error } if self.traced.contains_key(&pid) => {
-                let Some(known) = self.points.probe(probe) else { return };
-                let module =
-                    show::file_name(known.module.binary.path.to_str().unwrap_or("its module"));
-                self.notes.say(format!(
-                    "{} in {module} can't be probed: {error}",
-                    known.located.probe.function
-                ));
-            }
-            Report::Spent { cost_ns } => rows.overhead_ns += cost_ns,
-            Report::Paused => self.notes.say(
-                "The probes were out while gcprobe was stopped, so that time's calls are missing.",
-            ),
-            Report::Failed { .. } | Report::Synced => {}
         }
     }
 }

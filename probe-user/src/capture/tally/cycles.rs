@@ -1,0 +1,137 @@
+//! The loops that a process allocates in, as its watched runs of allocations show them.
+//!
+//! A runtime ends its buffers after a fixed number of bytes. A loop that makes the same objects in
+//! the same order falls into step with that, and one of its sites then takes every refill. Where a
+//! run of consecutive objects repeats itself, a refill is shared out over the whole cycle instead.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::profile::{Name, StackId};
+
+/// The allocations in one run. It shows cycles of up to half as many.
+pub const RUN_LENGTH: usize = 66;
+/// A larger step of the top is a change of buffer.
+const LARGEST_OBJECT_BYTES: u64 = 1 << 20;
+const TRUSTED_NS: u64 = 10_000_000_000;
+const MAX_STACKS: usize = 4096;
+/// Between runs. It doubles from the first to the second while they show no cycle.
+const SHORTEST_WAIT_NS: u64 = 50_000_000;
+const LONGEST_WAIT_NS: u64 = 1_000_000_000;
+
+/// One move of a thread's allocation pointer.
+pub struct Bump {
+    pub stack: StackId,
+    pub top: u64,
+    /// Of the object before this one, whose header has been written by now.
+    pub previous_type: Option<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Object {
+    pub stack: StackId,
+    pub bytes: u64,
+    pub type_name: Option<Name>,
+}
+
+#[derive(Default)]
+pub struct Cycles {
+    run: Vec<Bump>,
+    began_ns: u64,
+    fruitless_runs: u32,
+    /// Each with the time at which it was seen.
+    by_stack: FxHashMap<StackId, (Arc<[Object]>, u64)>,
+}
+
+impl Cycles {
+    /// One turn of the loop that a stack was last seen in.
+    pub fn around(&self, stack: StackId, at_ns: u64) -> Option<Arc<[Object]>> {
+        let (cycle, seen_ns) = self.by_stack.get(&stack)?;
+        (at_ns < seen_ns + TRUSTED_NS).then(|| cycle.clone())
+    }
+
+    /// Whether a refill from this stack is reason to watch another run.
+    pub fn is_run_due(&self, stack: StackId, at_ns: u64) -> bool {
+        let wait_ns = match self.around(stack, at_ns) {
+            Some(_) => LONGEST_WAIT_NS,
+            None => (SHORTEST_WAIT_NS << self.fruitless_runs.min(8)).min(LONGEST_WAIT_NS),
+        };
+        at_ns >= self.began_ns + wait_ns
+    }
+
+    pub fn begin_run(&mut self, at_ns: u64) {
+        self.conclude(at_ns);
+        self.began_ns = at_ns;
+        self.fruitless_runs = self.fruitless_runs.saturating_add(1);
+    }
+
+    pub fn add(&mut self, bump: Bump, at_ns: u64) {
+        self.run.push(bump);
+        if self.run.len() == RUN_LENGTH {
+            self.conclude(at_ns);
+        }
+    }
+
+    fn conclude(&mut self, at_ns: u64) {
+        let run = std::mem::take(&mut self.run);
+        let objects = Vec::from_iter(run.array_windows().map(|[before, this, next]| Object {
+            stack: this.stack,
+            bytes: this.top.wrapping_sub(before.top),
+            type_name: next.previous_type.clone(),
+        }));
+        if self.by_stack.len() > MAX_STACKS {
+            self.by_stack.clear();
+        }
+        objects.iter().for_each(|object| _ = self.by_stack.remove(&object.stack));
+        if let Some(cycle) = cycle_in(&objects).map(Arc::<[Object]>::from) {
+            self.by_stack.extend(cycle.iter().map(|object| (object.stack, (cycle.clone(), at_ns))));
+            self.fruitless_runs = 0;
+        }
+    }
+}
+
+/// The shortest sequence that comes at least twice in a row, and so fills half of a whole run.
+fn cycle_in(objects: &[Object]) -> Option<&[Object]> {
+    let is_real = |object: &Object| (1..=LARGEST_OBJECT_BYTES).contains(&object.bytes);
+    (1..=objects.len() / 2).find_map(|period| {
+        let repeats = |stretch: &&[Object]| {
+            stretch[period..].iter().zip(*stretch).all(|(later, one)| later == one && is_real(one))
+        };
+        Some(&objects.windows((2 * period).max(RUN_LENGTH / 2)).find(repeats)?[..period])
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Gives a run of objects, each a stack and a size. A size of 0 is a change of buffer.
+    fn watch(cycles: &mut Cycles, objects: impl Iterator<Item = (u32, u64)>) {
+        let mut top = 1 << 32;
+        cycles.begin_run(0);
+        for (stack, bytes) in objects.take(RUN_LENGTH) {
+            top += if bytes == 0 { 1 << 30 } else { bytes };
+            cycles.add(Bump { stack: StackId(stack), top, previous_type: None }, 0);
+        }
+    }
+
+    fn sizes_around(cycles: &Cycles, stack: u32) -> Option<Vec<u64>> {
+        let mut sizes = Vec::from_iter(cycles.around(StackId(stack), 0)?.iter().map(|it| it.bytes));
+        sizes.sort_unstable();
+        Some(sizes)
+    }
+
+    #[test]
+    fn a_loop_is_found_across_a_change_of_buffer_and_dropped_once_the_work_varies() {
+        let mut cycles = Cycles::default();
+        let turns = || [(1, 512), (2, 128), (2, 128), (3, 256)].into_iter().cycle();
+        watch(&mut cycles, turns().take(10).chain([(2, 0)]).chain(turns()));
+        assert_eq!(sizes_around(&cycles, 3), Some(vec![128, 128, 256, 512]));
+        assert_eq!((sizes_around(&cycles, 4), cycles.around(StackId(1), TRUSTED_NS)), (None, None));
+
+        let mut random = fastrand::Rng::with_seed(1);
+        watch(&mut cycles, std::iter::repeat_with(|| (random.u32(1..=3), 64)));
+        assert_eq!(sizes_around(&cycles, 3), None);
+    }
+}

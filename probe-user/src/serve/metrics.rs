@@ -1,0 +1,223 @@
+//! The metrics at /metrics. docs/serve.md lists them.
+
+use std::sync::atomic::AtomicU64;
+
+use clap::ValueEnum;
+use prometheus_client::{
+    encoding::{prometheus_text, text},
+    metrics::{
+        self,
+        family::Family,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::{Metric, Registry},
+};
+
+use super::{
+    functions::{Doer, Functions, label},
+    watch::Watch,
+};
+use crate::{
+    diagnose::{Finding, Kind},
+    profile::{Accuracy, Catalog, Header, SiteId, Tick},
+};
+
+type Labels = Vec<(&'static str, String)>;
+type Counter = metrics::counter::Counter<f64, AtomicU64>;
+type Gauge = metrics::gauge::Gauge<f64, AtomicU64>;
+
+const ACCURACIES: [Accuracy; 3] = [Accuracy::Exact, Accuracy::Estimate, Accuracy::AtLeast];
+
+pub struct Metrics {
+    registry: Registry,
+    allocations: ByFunction,
+    lookups: ByFunction,
+    collections: Family<Labels, Counter>,
+    pauses: Family<Labels, Histogram>,
+    sampled_cpu: Family<Labels, Counter>,
+    active_findings: Family<Labels, Gauge>,
+    findings: Family<Labels, Counter>,
+    incidents: Family<Labels, Counter>,
+    processes: Gauge,
+    cpu: Counter,
+    resident_bytes: Gauge,
+    heap_bytes: Gauge,
+    overhead: Counter,
+    lost_events: Counter,
+    pub refused_requests: Counter,
+}
+
+/// Calls, and what they add up to.
+struct ByFunction {
+    functions: Functions,
+    /// The label for the second name of a `Doer`.
+    means: &'static str,
+    calls: Family<Labels, Counter>,
+    amount: Family<Labels, Counter>,
+}
+
+struct Row {
+    doer: Doer,
+    accuracy: Accuracy,
+    calls: u64,
+    amount: u64,
+}
+
+fn register<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+fn seconds(ns: u64) -> f64 {
+    ns as f64 / 1e9
+}
+
+impl Metrics {
+    pub fn new(header: &Header) -> Self {
+        let mut registry = Registry::with_prefix("gcprobe");
+        let all = &mut registry;
+        let pauses: Family<Labels, Histogram> =
+            Family::new_with_constructor(|| Histogram::new(exponential_buckets(1e-4, 4.0, 9)));
+        all.register(
+            "gc_pause_seconds",
+            "How long collections held the program up",
+            pauses.clone(),
+        );
+        let about: Family<Labels, Gauge> = register(all, "build_info", "The version of gcprobe");
+        about.get_or_create(&vec![("version", env!("CARGO_PKG_VERSION").into())]).set(1.0);
+        register::<Gauge>(all, "budget_ratio", "The share of time that probes may cost")
+            .set(header.budget.unwrap_or(f64::INFINITY));
+        let metrics = Self {
+            allocations: ByFunction {
+                functions: Functions::default(),
+                means: "runtime",
+                calls: register(all, "allocations", "Allocation calls"),
+                amount: register(all, "allocated_bytes", "Bytes allocated"),
+            },
+            lookups: ByFunction {
+                functions: Functions::default(),
+                means: "api",
+                calls: register(all, "lookups", "Calls of the loader and of --probe functions"),
+                amount: register(all, "lookup_seconds", "Time in those calls"),
+            },
+            collections: register(all, "gc_collections", "Collections"),
+            pauses,
+            sampled_cpu: register(all, "sampled_cpu_seconds", "CPU time, estimated from samples"),
+            active_findings: register(all, "finding_active", "1 for each finding while it lasts"),
+            findings: register(all, "findings", "Findings raised"),
+            incidents: register(all, "incidents", "Recordings of incidents"),
+            processes: register(all, "target_processes", "Processes traced in the last second"),
+            cpu: register(all, "target_cpu_seconds", "Their CPU time"),
+            resident_bytes: register(all, "target_resident_bytes", "Their resident memory"),
+            heap_bytes: register(all, "target_heap_bytes", "Their collected heaps, where known"),
+            overhead: register(all, "overhead_seconds", "What probes cost the target, estimated"),
+            lost_events: register(all, "lost_events", "Events that a full ring dropped"),
+            refused_requests: register(all, "refused_requests", "Requests past a limit"),
+            registry,
+        };
+        // A counter that first appears at 1 shows no increase.
+        for kind in Kind::value_variants() {
+            _ = metrics.findings.get_or_create(&vec![("kind", kind.label().into())]);
+        }
+        for is_whole in [true, false] {
+            _ = metrics.incidents.get_or_create(&outcome(is_whole));
+        }
+        metrics
+    }
+
+    /// Counts the latest tick.
+    pub fn add(&mut self, watch: &Watch, began: &[Finding]) {
+        let Some(tick) = watch.recent.latest() else { return };
+        self.add_calls(&watch.catalog, tick);
+        self.add_collections(&watch.catalog, tick);
+        for row in &tick.cpu {
+            let labels = vec![("activity", row.activity.label().into())];
+            self.sampled_cpu.get_or_create(&labels).inc_by(seconds(row.time_ns));
+        }
+        let processes = || tick.processes.iter();
+        self.processes.set(processes().count() as f64);
+        self.cpu.inc_by(processes().map(|process| seconds(process.cpu_ns)).sum());
+        self.resident_bytes.set(processes().map(|it| it.rss_bytes).sum::<u64>() as f64);
+        self.heap_bytes
+            .set(processes().fold(0.0, |sum, it| sum + it.heap_bytes.unwrap_or(0) as f64));
+        self.overhead.inc_by(seconds(tick.overhead_ns));
+        self.lost_events.inc_by(tick.lost_events as f64);
+
+        let kind = |finding: &Finding| ("kind", finding.kind.label().into());
+        began.iter().for_each(|it| _ = self.findings.get_or_create(&vec![kind(it)]).inc());
+        self.active_findings.clear();
+        for finding in watch.active_findings() {
+            let function = ("function", label(finding.function.as_deref().unwrap_or_default()));
+            self.active_findings.get_or_create(&vec![kind(finding), function]).set(1.0);
+        }
+    }
+
+    fn add_calls(&mut self, catalog: &Catalog, tick: &Tick) {
+        let accuracy = tick.row_accuracy(catalog);
+        let function = |site: SiteId| catalog.culprit(catalog[site].stack).function.clone();
+        let allocations = tick.allocations.iter().map(|row| Row {
+            doer: (function(row.site), catalog[catalog.runtime_of(row.site)].name.clone()),
+            accuracy: accuracy(row.thread.pid, row.site, row.accuracy),
+            calls: row.calls,
+            amount: row.bytes,
+        });
+        self.allocations.add(&Vec::from_iter(allocations), |bytes| bytes as f64);
+        let lookups = tick.lookups.iter().map(|row| Row {
+            doer: (function(row.site), catalog[catalog[row.site].probe].function.clone()),
+            accuracy: accuracy(row.thread.pid, row.site, row.accuracy),
+            calls: row.calls,
+            amount: row.total_ns,
+        });
+        self.lookups.add(&Vec::from_iter(lookups), seconds);
+    }
+
+    fn add_collections(&self, catalog: &Catalog, tick: &Tick) {
+        for collection in &tick.collections {
+            let gaps =
+                tick.gaps.iter().filter(|it| it.collections && it.pid == collection.thread.pid);
+            let accuracy = gaps.map(|gap| gap.accuracy).fold(collection.accuracy, Accuracy::max);
+            let runtime = catalog[collection.runtime].name.to_string();
+            let labels = vec![("runtime", runtime), ("accuracy", accuracy.label().into())];
+            self.collections.get_or_create(&labels).inc_by(collection.count as f64);
+            let pauses = self.pauses.get_or_create(&labels);
+            (0..collection.count.max(1)).for_each(|_| pauses.observe(seconds(collection.pause_ns)));
+        }
+    }
+
+    pub fn count_incident(&self, is_whole: bool) {
+        self.incidents.get_or_create(&outcome(is_whole)).inc();
+    }
+
+    /// Or else in Prometheus's older format, which `promtool` needs.
+    pub fn text(&self, is_open_metrics: bool) -> Result<String, std::fmt::Error> {
+        let encode = if is_open_metrics { text::encode } else { prometheus_text::encode };
+        let mut text = String::new();
+        encode(&mut text, &self.registry).map(|()| text)
+    }
+}
+
+fn outcome(is_whole: bool) -> Labels {
+    vec![("outcome", if is_whole { "recorded" } else { "failed" }.into())]
+}
+
+impl ByFunction {
+    fn add(&mut self, rows: &[Row], in_base_unit: fn(u64) -> f64) {
+        for doer in self.functions.weigh(rows.iter().map(|row| (row.doer.clone(), row.amount))) {
+            for labels in ACCURACIES.map(|accuracy| self.labels(label(&doer.0), &doer, accuracy)) {
+                self.calls.remove(&labels);
+                self.amount.remove(&labels);
+            }
+        }
+        for row in rows {
+            let labels = self.labels(self.functions.label_of(&row.doer), &row.doer, row.accuracy);
+            self.calls.get_or_create(&labels).inc_by(row.calls as f64);
+            self.amount.get_or_create(&labels).inc_by(in_base_unit(row.amount));
+        }
+    }
+
+    fn labels(&self, function: String, (_, means): &Doer, accuracy: Accuracy) -> Labels {
+        let accuracy = accuracy.label().into();
+        vec![("function", function), (self.means, label(means)), ("accuracy", accuracy)]
+    }
+}
