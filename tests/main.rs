@@ -1,6 +1,6 @@
 //! End-to-end tests: real probes on real programs, compared with the programs' own accounts.
 //!
-//! They need root. `cargo xtask test` runs them; docs/development.md says how to add one.
+//! They need root. `cargo xtask test` runs them; CONTRIBUTING.md says how to add one.
 
 // Tells clippy that the helpers are test code too, and may unwrap.
 #![cfg(test)]
@@ -18,6 +18,7 @@ mod findings;
 mod glibc;
 mod go;
 mod guile;
+mod installed;
 mod jruby;
 mod jvm;
 mod kernels;
@@ -34,5 +35,6 @@ mod reports_page;
 mod ruby;
 mod safety;
 mod selection;
+mod serve;
 mod support;
 mod tui;

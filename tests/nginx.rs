@@ -60,7 +60,7 @@ fn seen_workers(nginx: &Running, recorder: &Recorder, old: &[u32]) -> Vec<u32> {
 fn nginx_is_followed_through_a_reload_and_a_restart_and_fails_no_request() {
     take_turn();
     let folder = TempDir::new().unwrap();
-    let path = install("/usr/sbin/nginx", folder.path().join("nginx"));
+    let path = install(unpacked("usr/sbin/nginx"), folder.path().join("nginx"));
     let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         .map(|kind| format!("{kind}_temp_path temporary;"));

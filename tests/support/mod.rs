@@ -61,6 +61,11 @@ pub fn workload(name: &str) -> String {
     format!("{folder}/{name}")
 }
 
+/// A program from a Debian package that `cargo xtask test` has unpacked.
+pub fn unpacked(path: &str) -> String {
+    format!("{}/unpacked/{path}", env!("CARGO_TARGET_TMPDIR"))
+}
+
 /// The number of the first line of a workload's source that has the text.
 #[track_caller]
 pub fn line_with(source: &str, text: &str) -> u32 {

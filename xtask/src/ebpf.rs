@@ -29,7 +29,7 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     for tool in ["bpf-linker", OBJCOPY] {
         (Command::new(tool).arg("--version").read())
-            .context("the eBPF toolchain is incomplete; docs/development.md says how to get it")?;
+            .context("the eBPF toolchain is incomplete; CONTRIBUTING.md says how to get it")?;
     }
     let built = build()?;
     if args.check {

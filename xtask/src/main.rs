@@ -2,6 +2,7 @@
 
 mod bench;
 mod demo;
+mod dist;
 mod ebpf;
 mod install;
 mod packages;
@@ -27,7 +28,9 @@ enum Task {
     Vm(vm::Args),
     /// Measure cost and accuracy, beside bpftrace and heaptrack
     Bench(bench::Args),
-    /// Check that `cargo install --git` of the last commit gives a gcprobe that works
+    /// Build the static binary and the Debian package
+    Dist,
+    /// Check that those two, the packaged crates and the last commit each install and work
     Install,
     /// Make docs/top.svg from a real capture
     Screenshot,
@@ -42,6 +45,7 @@ fn main() -> ExitCode {
         Task::Test(args) => test::run(&args),
         Task::Vm(args) => vm::run(&args),
         Task::Bench(args) => bench::run(&args),
+        Task::Dist => dist::run(),
         Task::Install => install::run(),
         Task::Screenshot => screenshot::run(),
         Task::Ebpf(args) => ebpf::run(&args),

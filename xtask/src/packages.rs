@@ -31,11 +31,11 @@ pub const FOR_TESTS: &[&str] = &[
     "sqlite3",
     "tmux",
     "dwz",
-    "nginx-light",
+    "libpcre2-8-0",
     "xz-utils",
 ];
 pub const FOR_JAVA: &[&str] = &["openjdk-17-jdk-headless", "libjna-java", "jruby"];
-pub const FOR_BENCHMARKS: &[&str] = &["bpftrace", "heaptrack", "procps", "util-linux"];
+pub const FOR_BENCHMARKS: &[&str] = &["bpftrace", "curl", "heaptrack", "procps", "util-linux"];
 
 /// Installs those that are missing, and says which.
 pub fn ensure(packages: &[&str]) -> Result<()> {
@@ -52,13 +52,26 @@ pub fn ensure(packages: &[&str]) -> Result<()> {
     }
     let names = missing.join(" ");
     eprintln!("Installing missing packages: {names}");
-    let apt_get = |arguments: &[&str]| {
-        let mut env = shell::as_root("env")?;
-        env.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]).args(arguments).run()
-    };
     (apt_get(&["update"]))
         .and_then(|()| apt_get(&[&["install", "--no-install-recommends"], &missing[..]].concat()))
         .with_context(|| format!("install these packages, and try again: {names}"))
+}
+
+/// Unpacks a package of a server where the tests look for it. Installing it would start the server.
+pub fn ensure_unpacked(package: &str, program: &str) -> Result<()> {
+    let folder = shell::target_dir()?.join("tmp/unpacked");
+    if folder.join(program).exists() {
+        return Ok(());
+    }
+    std::fs::create_dir_all(&folder)?;
+    let script = r#"apt-get -qq download "$0" && dpkg --extract "$0"_*.deb . && rm "$0"_*.deb"#;
+    let unpack = || Command::new("sh").args(["-c", script, package]).current_dir(&folder).run();
+    unpack().or_else(|_| apt_get(&["update"]).and_then(|()| unpack()))
+}
+
+fn apt_get(arguments: &[&str]) -> Result<()> {
+    let mut env = shell::as_root("env")?;
+    env.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]).args(arguments).run()
 }
 
 /// Installs a program that is newer than the distribution's, where the tests look for it. Without

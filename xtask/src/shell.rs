@@ -3,11 +3,15 @@
 use std::{
     env,
     ffi::OsStr,
+    fs,
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
 };
 
 use anyhow::{Context, Result, ensure};
+
+/// gcprobe itself compiles in a third of the time that way, with the same dependencies.
+pub const UNOPTIMISED: &str = "--config=profile.dev.package.gcprobe.opt-level=0";
 
 pub fn enter_repository() -> Result<()> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
@@ -57,6 +61,23 @@ pub fn as_root(program: impl AsRef<OsStr>) -> Result<Command> {
     let mut sudo = Command::new("sudo");
     sudo.arg(program);
     Ok(sudo)
+}
+
+/// A temporary folder, outside the checkout, that is removed when dropped.
+pub struct Scratch(pub PathBuf);
+
+impl Scratch {
+    pub fn new(purpose: &str) -> Result<Self> {
+        let path = env::temp_dir().join(format!("gcprobe-{purpose}-{}", std::process::id()));
+        fs::create_dir(&path).with_context(|| format!("can't make {}", path.display()))?;
+        Ok(Self(path))
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        _ = fs::remove_dir_all(&self.0);
+    }
 }
 
 /// A child that is killed when dropped.

@@ -1,6 +1,6 @@
 //! Runs every test. Only the end-to-end test binary runs as root; nothing is built as root.
 
-use std::path::Path;
+use std::{path::Path, thread};
 
 use anyhow::Result;
 
@@ -18,22 +18,33 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     ebpf::ensure_fresh()?;
-    packages::ensure(&[packages::FOR_WORKLOADS, packages::FOR_TESTS].concat())?;
-    // The unit tests keep up with no ring, and compile in a third of the time unoptimised.
-    let units = shell::cargo()
-        .env("CARGO_PROFILE_DEV_OPT_LEVEL", "0")
-        .args(["test", "--bins", "--"])
-        .args(&args.filters)
-        .run();
+    // Any password is asked for now, before cargo's lines can hide the prompt.
+    shell::as_root("true")?.run()?;
+    let units = thread::scope(|scope| {
+        let prepared = scope.spawn(prepare);
+        // The unit tests keep up with no ring.
+        let units = shell::cargo()
+            .args(["test", shell::UNOPTIMISED, "--bins", "--"])
+            .args(&args.filters)
+            .run();
+        prepared.join().expect("preparing does not panic").map(|()| units)
+    })?;
     end_to_end(&args.filters, None).and(units)
+}
+
+/// Gets the programs that the end-to-end tests trace, and those that they read reports with.
+fn prepare() -> Result<()> {
+    packages::ensure(&[packages::FOR_WORKLOADS, packages::FOR_JAVA, packages::FOR_TESTS].concat())?;
+    workloads::build()?;
+    workloads::build_java()?;
+    packages::ensure_unpacked("nginx", "usr/sbin/nginx")?;
+    packages::ensure_unpacked("prometheus", "usr/bin/prometheus")?;
+    packages::ensure_from_conda_forge("jdk21", "openjdk=21")?;
+    packages::ensure_from_conda_forge("recent-go", "go-nocgo=1.26")
 }
 
 /// Tests `binary` in place of the one that cargo builds, if it is given.
 pub fn end_to_end(filters: &[impl AsRef<str>], binary: Option<&Path>) -> Result<()> {
-    workloads::build()?;
-    workloads::build_java()?;
-    packages::ensure_from_conda_forge("jdk21", "openjdk=21")?;
-    packages::ensure_from_conda_forge("recent-go", "go-nocgo=1.26")?;
     let mut runner = Vec::new();
     if !shell::is_root()? {
         eprintln!("The end-to-end tests load eBPF programs, so they run through sudo.");

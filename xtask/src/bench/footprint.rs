@@ -22,14 +22,15 @@ const TICKS_A_SECOND: f64 = 100.0;
 
 /// Of gcprobe and the helper processes that it started, without a launched workload.
 #[derive(Clone, Copy, Default)]
-struct Usage {
+pub struct Usage {
     cpu_seconds: f64,
-    megabytes: f64,
+    pub megabytes: f64,
+    pub descriptors: usize,
 }
 
 impl Usage {
     /// `None` once the process has ended.
-    fn of(pid: u32) -> Option<Self> {
+    pub fn of(pid: u32) -> Option<Self> {
         let read = |name: &str| fs::read_to_string(format!("/proc/{pid}/{name}")).ok();
         let (stat, status) = (read("stat")?, read("status")?);
         let user_and_system = stat.rsplit_once(") ")?.1.split(' ').skip(11).take(2);
@@ -37,6 +38,7 @@ impl Usage {
         let mut usage = Self {
             cpu_seconds: user_and_system.flat_map(str::parse::<f64>).sum::<f64>() / TICKS_A_SECOND,
             megabytes: rss.trim_end_matches("kB").trim().parse::<f64>().ok()? * 1024.0 / 1e6,
+            descriptors: fs::read_dir(format!("/proc/{pid}/fd")).ok()?.count(),
         };
         let exe = |pid: u32| fs::read_link(format!("/proc/{pid}/exe")).ok();
         for task in fs::read_dir(format!("/proc/{pid}/task")).ok()?.flatten() {
@@ -45,6 +47,7 @@ impl Usage {
             for helper in children.filter(|&child| exe(child) == exe(pid)).filter_map(Self::of) {
                 usage.cpu_seconds += helper.cpu_seconds;
                 usage.megabytes += helper.megabytes;
+                usage.descriptors += helper.descriptors;
             }
         }
         Some(usage)

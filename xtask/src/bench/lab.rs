@@ -1,24 +1,24 @@
 //! Runs a workload under each tracer, and gathers its own account and the tracer's.
 
 use std::{
-    env, fs,
+    fs,
     io::read_to_string,
     path::{Path, PathBuf},
-    process::{self, Command, Stdio},
+    process::{Command, Stdio},
 };
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::shell::{Background, Run};
+use crate::shell::{Background, Run, Scratch};
 
 const LIBRARIES: &str = "/usr/lib/x86_64-linux-gnu";
 
 pub struct Lab {
     pub rounds: u32,
     gcprobe: PathBuf,
-    workloads: PathBuf,
-    scratch: PathBuf,
+    pub workloads: PathBuf,
+    scratch: Scratch,
 }
 
 /// A function in a library of the system.
@@ -37,8 +37,7 @@ pub struct Outcome {
 
 impl Lab {
     pub fn new(gcprobe: &Path, workloads: &Path, rounds: u32) -> Result<Self> {
-        let scratch = env::temp_dir().join(format!("gcprobe-bench-{}", process::id()));
-        fs::create_dir(&scratch)?;
+        let scratch = Scratch::new("bench")?;
         Ok(Self { rounds, gcprobe: gcprobe.canonicalize()?, workloads: workloads.into(), scratch })
     }
 
@@ -66,13 +65,13 @@ impl Lab {
 
     /// `record` or `top`, writing to the lab's one recording. The caller adds the target.
     pub fn capture(&self, subcommand: &str) -> Result<Command> {
-        let recording = self.scratch.join("recording");
+        let recording = self.scratch.0.join("recording");
         if recording.exists() {
             fs::remove_file(&recording)?;
         }
         let mut gcprobe = self.gcprobe();
         gcprobe.args([subcommand, "-o"]).arg(recording);
-        gcprobe.stdout(Stdio::piped()).stderr(fs::File::create(self.scratch.join("stderr"))?);
+        gcprobe.stdout(Stdio::piped()).stderr(fs::File::create(self.scratch.0.join("stderr"))?);
         Ok(gcprobe)
     }
 
@@ -83,7 +82,7 @@ impl Lab {
     pub fn finish(&self, mut gcprobe: Background) -> Result<Outcome> {
         let stdout = read_to_string(gcprobe.0.stdout.take().context("stdout is piped")?)?;
         let status = gcprobe.0.wait()?;
-        let said = fs::read_to_string(self.scratch.join("stderr"))?;
+        let said = fs::read_to_string(self.scratch.0.join("stderr"))?;
         ensure!(status.success(), "gcprobe failed ({status}): {said}");
         Ok(Outcome { truth: account_in(&stdout)?, report: self.report(&[])? })
     }
@@ -114,7 +113,7 @@ impl Lab {
     /// On the latest recording, which may be unfinished.
     pub fn report(&self, options: &[&str]) -> Result<Value> {
         let mut report = self.gcprobe();
-        report.arg("report").arg(self.scratch.join("recording")).arg("--format=json");
+        report.arg("report").arg(self.scratch.0.join("recording")).arg("--format=json");
         // With their stacks, 100,000 sites would be a gigabyte of JSON.
         report.arg("--top=1000");
         Ok(serde_json::from_str(&quietly(report.args(options))?.0)?)
@@ -124,11 +123,11 @@ impl Lab {
     pub fn under_bpftrace(&self, function: Function, line: &str) -> Result<Outcome> {
         // Older versions plant the probe in every process that maps the file, whatever the filter
         // says. So the workload gets a copy of the library that nothing else maps.
-        let copy = self.scratch.join(function.library);
+        let copy = self.scratch.0.join(function.library);
         fs::copy(Path::new(LIBRARIES).join(function.library), &copy)?;
         let probe = format!("uprobe:{}:{}", copy.display(), function.name);
         let script = format!("{probe} /pid == cpid/ {{ @[ustack] = sum(arg0); }}");
-        let command = format!("/usr/bin/env LD_LIBRARY_PATH={} ./{line}", self.scratch.display());
+        let command = format!("/usr/bin/env LD_LIBRARY_PATH={} ./{line}", self.scratch.0.display());
         let mut bpftrace = Command::new("bpftrace");
         bpftrace.args(["-e", &script, "-c", &command]).current_dir(&self.workloads);
         let (stdout, _) = quietly(&mut bpftrace)?;
@@ -139,17 +138,11 @@ impl Lab {
     /// The report is its count of allocations.
     pub fn under_heaptrack(&self, line: &str) -> Result<Outcome> {
         let mut heaptrack = Command::new("heaptrack");
-        heaptrack.arg("-o").arg(self.scratch.join("heaptrack")).args(words(line));
+        heaptrack.arg("-o").arg(self.scratch.0.join("heaptrack")).args(words(line));
         let (stdout, stderr) = quietly(heaptrack.current_dir(&self.workloads))?;
         let count = |line: &str| line.trim().strip_prefix("allocations:")?.trim().parse().ok();
         let calls: f64 = stderr.lines().find_map(count).context("heaptrack gave no count")?;
         Ok(Outcome { truth: account_in(&stdout)?, report: calls.into() })
-    }
-}
-
-impl Drop for Lab {
-    fn drop(&mut self) {
-        _ = fs::remove_dir_all(&self.scratch);
     }
 }
 

@@ -8,6 +8,7 @@ mod footprint;
 mod governor;
 mod lab;
 mod runtimes;
+mod serve;
 mod table;
 
 use std::{env, path::PathBuf, process::Command};
@@ -44,13 +45,15 @@ enum Section {
     Recording,
     /// The TUI's answer to a key with 100,000 sites
     Redraw,
-    /// gcprobe's memory over ten minutes; runs only when named
+    /// `top`'s memory over ten minutes; runs only when named
     Memory,
+    /// `serve`'s memory and descriptors over 15 minutes of restarts; runs only when named
+    Serve,
 }
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The sections to run [default: all but memory]
+    /// The sections to run [default: all but memory and serve]
     sections: Vec<Section>,
     /// How many times each measurement is repeated
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
@@ -82,7 +85,7 @@ fn measure(lab: &Lab, named: &[Section]) -> Result<()> {
     let cores = std::thread::available_parallelism()?;
     println!("{}, {cores} cores, {} rounds", kernel.trim(), lab.rounds);
     let is_wanted = |section: &&Section| match named {
-        [] => **section != Section::Memory,
+        [] => ![Section::Memory, Section::Serve].contains(section),
         named => named.contains(section),
     };
     for section in Section::value_variants().iter().filter(is_wanted) {
@@ -98,6 +101,7 @@ fn measure(lab: &Lab, named: &[Section]) -> Result<()> {
             Section::Footprint => footprint::own_cost(lab),
             Section::Stacks => footprint::stacks(lab),
             Section::Memory => footprint::memory(lab),
+            Section::Serve => serve::restarts(lab),
             Section::Recording | Section::Redraw => built_in(lab, value.get_name()),
         };
         print!("{}", table.with_context(|| format!("in the section `{}`", value.get_name()))?);

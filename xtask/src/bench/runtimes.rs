@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::{
     accuracy::rows,
     lab::{Lab, Outcome},
-    table::{Table, least, median, most, number, percent},
+    table::{Table, median, most, number, percent},
 };
 
 const SECONDS: f64 = 3.0;
@@ -51,7 +51,7 @@ const ROWS: &[Row] = &[
 pub fn default_mode(lab: &Lab) -> Result<Table> {
     let mut table = Table::new(&[
         "runtime",
-        "slowdown, best runs",
+        "slowdown in each round",
         "own estimate",
         "collections",
         "bytes off by",
@@ -61,15 +61,17 @@ pub fn default_mode(lab: &Lab) -> Result<Table> {
         let line = |amount: u64| row.line.replace("{N}", &amount.to_string());
         let brief_seconds = number(&lab.untraced(&line(row.brief))?["elapsed_s"]);
         let line = line((row.brief as f64 * SECONDS / brief_seconds).ceil() as u64);
-        let rounds = lab.repeat(|| Ok((lab.untraced(&line)?, lab.traced(&[], &line)?)))?;
-        let (plain, traced): (Vec<_>, Vec<_>) = rounds.into_iter().unzip();
-        let plain_seconds = least(plain.iter().map(|truth| number(&truth["elapsed_s"])));
-        let seconds = least(traced.iter().map(|run| number(&run.truth["elapsed_s"])));
+        let traced = lab.repeat(|| lab.traced(&[], &line))?;
+        let slowdowns = lab.repeat(|| {
+            let [plain, traced] = lab.on_one_core(&line)?.map(|it| number(&it["elapsed_s"]));
+            // The slower copy has the whole core for what is left of its work.
+            Ok(percent(2.0 * (traced / plain - 1.0)))
+        })?;
         let site = &traced[0].report["sites"][0];
         let text = |field: &str| site[field].as_str().unwrap_or("-");
         table.add([
             row.runtime.into(),
-            percent(seconds / plain_seconds - 1.0),
+            slowdowns.join(", "),
             percent(median(traced.iter().map(|run| number(&run.report["overhead_share"])))),
             collections(&traced[0]),
             percent(most(traced.iter().map(byte_error))),
@@ -86,7 +88,8 @@ fn collections(run: &Outcome) -> String {
 
 /// Lower bounds claim no total.
 fn byte_error(run: &Outcome) -> f64 {
-    let sites = rows(&run.report["sites"]);
+    let runtime = &run.report["sites"][0]["runtime"];
+    let sites = rows(&run.report["sites"]).filter(|site| site["runtime"] == *runtime);
     let truth = run.truth.get("heap_bytes_allocated").unwrap_or(&run.truth["bytes"]);
     match run.report["sites"][0]["accuracy"] == "at-least" {
         true => f64::NAN,
