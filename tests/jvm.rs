@@ -236,6 +236,26 @@ fn three_sites_get_their_shares_and_types() {
 }
 
 #[test]
+fn rare_large_objects_lead_and_brief_threads_get_no_whole_buffer() {
+    let watched = Jdk::Debian17.watch("-XX:+UseG1GC -Xmx256m Uneven", 2.5);
+    let sites = || watched.report().sites.iter();
+    let share = |function: &str| {
+        let own: u64 = sites().filter(|it| it.function == function).map(|it| it.bytes).sum();
+        own as f64 / sites().map(|site| site.bytes).sum::<u64>() as f64
+    };
+    let shares = ["Uneven.body", "Uneven.header", "Uneven.task"].map(share);
+    assert!(shares[0] > shares[1] && shares[1] > 0.05 && shares[2] < 0.01, "{shares:?}");
+}
+
+#[test]
+fn system_gc_is_found_where_it_hardly_pauses() {
+    let watched = Jdk::Conda21.watch("-XX:+UseZGC -XX:+ZGenerational -Xmx256m Tidy", 2.0);
+    assert!(watched.finding("Tidy.cleanUp").advice.contains("System.gc()"));
+    let calls = watched.truth["steps"].as_f64().unwrap();
+    assert_near("collections", watched.report().gc.collections as f64, calls, 0.1);
+}
+
+#[test]
 fn system_gc_in_a_loop_is_blamed_on_its_caller() {
     // This collector runs a young and a full collection in one stop.
     let watched = Jdk::Debian17.watch("-XX:+UseParallelGC Tidy", 2.0);

@@ -70,6 +70,7 @@ impl Points {
                 explicit_collections: runtime.advice.explicit_collections.into(),
                 allocation: runtime.advice.allocation.into(),
                 large_objects: runtime.advice.large_objects.into(),
+                large_from_bytes: runtime.advice.large_from_bytes,
                 leak: runtime.advice.leak.into(),
             };
             self.new_names.runtimes.push(profile::Runtime { name: runtime.name.into(), advice });

@@ -34,6 +34,10 @@ pub struct Pauses {
 }
 
 impl Pauses {
+    pub fn is_empty(&self) -> bool {
+        self.first_start_ns.is_none()
+    }
+
     pub fn add(&mut self, collection: &Collection) {
         let weight = collection.count.max(1);
         self.runtime = collection.runtime;

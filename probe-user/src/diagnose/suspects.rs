@@ -12,7 +12,7 @@ use crate::{
 };
 
 const MOST_SUSPECTS: usize = 16;
-/// From this mean size on, a runtime's advice on large objects applies.
+/// Under this mean size, no runtime's advice on large objects applies.
 const LARGE_OBJECT_BYTES: f64 = 32.0 * 1024.0;
 
 /// The leading functions, the most to blame first.
@@ -131,7 +131,8 @@ impl Suspect {
 
     /// What its runtime says of large objects, if it takes those.
     pub fn advice_on_size<'a>(&self, catalog: &'a Catalog) -> Option<&'a Name> {
-        let is_large = self.volume.mean_size() >= LARGE_OBJECT_BYTES;
-        self.advice(catalog).filter(|_| is_large).map(|advice| &advice.large_objects)
+        let advice = self.advice(catalog)?;
+        let bar = LARGE_OBJECT_BYTES.max(advice.large_from_bytes as f64);
+        (self.volume.mean_size() >= bar).then_some(&advice.large_objects)
     }
 }

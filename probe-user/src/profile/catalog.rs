@@ -62,6 +62,8 @@ pub struct Advice {
     pub explicit_collections: Name,
     pub allocation: Name,
     pub large_objects: Name,
+    /// Objects under this size are not large in that sense.
+    pub large_from_bytes: u64,
     pub leak: Name,
 }
 

@@ -29,6 +29,7 @@ impl Scenario {
             explicit_collections: say("explicit collections"),
             allocation: say("allocation"),
             large_objects: say("large objects"),
+            large_from_bytes: 0,
             leak: say("leaks"),
         };
         let runtime = Runtime { name: name.into(), advice };

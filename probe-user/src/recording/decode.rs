@@ -95,6 +95,7 @@ impl Decoder {
             explicit_collections: self.text(runtime.explicit_collections)?,
             allocation: self.text(runtime.allocation)?,
             large_objects: self.text(runtime.large_objects)?,
+            large_from_bytes: runtime.large_from_bytes,
             leak: self.text(runtime.leak)?,
         };
         Ok(Runtime { name: self.text(runtime.name)?, advice })

@@ -101,6 +101,7 @@ impl Encoder {
             explicit_collections: self.text(&advice.explicit_collections),
             allocation: self.text(&advice.allocation),
             large_objects: self.text(&advice.large_objects),
+            large_from_bytes: advice.large_from_bytes,
             leak: self.text(&advice.leak),
         }
     }

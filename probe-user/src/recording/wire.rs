@@ -105,6 +105,8 @@ pub struct Runtime {
     pub large_objects: Text,
     #[prost(uint32, tag = "6")]
     pub leak: Text,
+    #[prost(uint64, tag = "7")]
+    pub large_from_bytes: u64,
 }
 
 #[derive(Message)]

@@ -135,6 +135,7 @@ pub static BOEHM: Runtime = Runtime {
         explicit_collections: "Remove the GC_gcollect() call: the collector runs by itself when it needs to.",
         allocation: "Use GC_malloc_atomic for data without pointers, so that it is not scanned.",
         large_objects: "Objects over 2 KiB take whole heap blocks, and bring the next collection on quickly.",
+        large_from_bytes: 2 << 10,
         leak: "Look for a list or table that keeps old objects reachable.",
     },
 };

@@ -299,10 +299,17 @@ pub struct Advice {
     pub explicit_collections: &'static str,
     pub allocation: &'static str,
     pub large_objects: &'static str,
+    pub large_from_bytes: u64,
     pub leak: &'static str,
 }
 
 impl Advice {
-    pub const NONE: Self =
-        Self { thrash: "", explicit_collections: "", allocation: "", large_objects: "", leak: "" };
+    pub const NONE: Self = Self {
+        thrash: "",
+        explicit_collections: "",
+        allocation: "",
+        large_objects: "",
+        large_from_bytes: 0,
+        leak: "",
+    };
 }

@@ -42,6 +42,7 @@ pub static GLIBC: Runtime = Runtime {
     inspector: None,
     advice: Advice {
         large_objects: "Blocks of 128 KiB or more can cost an mmap and page faults each time.",
+        large_from_bytes: 128 << 10,
         ..ADVICE
     },
 };

@@ -68,6 +68,7 @@ macro_rules! jemalloc {
             inspector: Some(ThreadCounters::inspect),
             advice: Advice {
                 large_objects: "Blocks over 32 KiB bypass the thread's cache; MALLOC_CONF=tcache_max:N raises that.",
+                large_from_bytes: 32 << 10,
                 ..ADVICE
             },
             ..Runtime::EMPTY

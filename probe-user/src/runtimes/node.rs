@@ -138,6 +138,7 @@ pub static NODE: Runtime = Runtime {
         thrash: "Or raise --max-semi-space-size, so that scavenges come less often.",
         explicit_collections: "Remove the gc() call: the collector runs by itself when it needs to.",
         large_objects: "Objects over 128 KiB each get pages of their own from the kernel.",
+        large_from_bytes: 128 << 10,
         leak: "Look for a map, a listener or a closure that keeps old objects reachable.",
         ..Advice::NONE
     },

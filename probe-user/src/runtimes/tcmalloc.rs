@@ -27,6 +27,7 @@ pub static TCMALLOC: Runtime = Runtime {
     parts: &[Part { functions: &["tc_*", "_ZN8tcmalloc*"], work: Work::Helping }],
     advice: Advice {
         large_objects: "Blocks over 256 KiB come from the page heap, under a lock that all threads share.",
+        large_from_bytes: 256 << 10,
         ..ADVICE
     },
     ..Runtime::EMPTY

@@ -19,5 +19,5 @@ pub use namer::{Namer, Unnamed};
 pub use perf_map::PerfMap;
 pub use source::SourceNames;
 pub use space::AddressSpace;
-pub use table::{RawSite, SpotId, Stacks};
+pub use table::{Likeness, RawSite, SpotId, Stacks};
 pub use unwind::{Ending, Snapshot, Walk};

@@ -2,7 +2,7 @@
 //!
 //! Every table is bounded. What finds no room becomes the `(other)` stack, so totals stay right.
 
-use std::sync::Arc;
+use std::{hash::BuildHasher, sync::Arc};
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -49,6 +49,10 @@ pub enum Place {
     },
     Named(Frame),
 }
+
+/// The same for stacks that may be one, but were cut off at different depths.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Likeness(pub u64);
 
 pub struct RawStack {
     pub spots: Arc<[SpotId]>,
@@ -183,6 +187,13 @@ impl Stacks {
         self.frame_count += spots.len();
         self.unnamed.stacks.push(RawStack { spots: spots.clone(), is_caller });
         StackId(self.stacks.insert_full(spots, ()).0 as u32)
+    }
+
+    pub fn likeness(&self, stack: StackId) -> Likeness {
+        const COMPARED_FRAMES: usize = 32;
+        let spots = self.stacks.get_index(stack.0 as usize).map_or(&[][..], |(spots, ())| spots);
+        let inner = spots.get(..COMPARED_FRAMES).filter(|_| spots.ends_with(&[SpotId::TRUNCATED]));
+        Likeness(inner.map_or(stack.0.into(), |inner| FxBuildHasher.hash_one(inner)))
     }
 
     /// A site is a stack in one runtime, whichever of its probes saw it first.

@@ -161,7 +161,8 @@ impl Events {
     pub fn lost(&mut self, cookie: Cookie, lost: Lost, traced: &mut Traced, points: &Points) {
         let Some((known, trap)) = points.get(cookie.point()) else { return };
         // To a probe that is sampled anyway, a lost event is one sample fewer.
-        let is_sampled = traced.estimator.is_sampled(known.spec.key);
+        let is_sampled = traced.estimator.is_sampled(known.spec.key)
+            || matches!(known.located.probe.role, Role::Refill(_));
         let accuracy = if is_sampled { Accuracy::Estimate } else { Accuracy::AtLeast };
         traced.estimator.lost_sight(known.spec.key, accuracy);
         if trap.marker.is_some() {

@@ -10,9 +10,9 @@ use crate::{
         traced::Traced,
     },
     kernel::{Maps, now_ns},
-    profile::{Accuracy, StackId},
+    profile::Accuracy,
     runtimes::{Refill, Seen, Trap, Weight},
-    stacks::Stacks,
+    stacks::{Likeness, Stacks},
 };
 
 impl Events {
@@ -44,13 +44,14 @@ impl Events {
             return;
         }
         traced.thread(tid);
+        let likeness = self.stacks.likeness(caller.stack);
         if let Some(top) = top {
-            self.watch_if_due(record, caller.stack, top, traced, maps);
+            self.watch_if_due(record, likeness, top, traced, maps);
         }
         let has_counter = is_inspected || traced.subject.variables.contains_key(&known.runtime);
         let (object_bytes, type_name) = (batch.object_bytes.max(1), batch.type_name);
-        let alone = [Object { stack: caller.stack, bytes: object_bytes, type_name }];
-        let cycle = top.and_then(|_| traced.cycles.around(caller.stack, at_ns));
+        let alone = [Object { stack: caller.stack, likeness, bytes: object_bytes, type_name }];
+        let cycle = top.and_then(|_| traced.cycles.around(&alone[0], at_ns));
         let objects = cycle.as_deref().unwrap_or(&alone);
         let turns = bytes as f64 / objects.iter().map(|object| object.bytes).sum::<u64>() as f64;
         for object in objects {
@@ -82,7 +83,7 @@ impl Events {
     fn watch_if_due(
         &mut self,
         record: &Record,
-        stack: StackId,
+        stack: Likeness,
         top: u64,
         traced: &mut Traced,
         maps: &mut Maps,
@@ -108,11 +109,13 @@ impl Events {
     pub(super) fn bump(&mut self, record: &Record, traced: &mut Traced, points: &Points) {
         let (event, subject) = (record.event, &traced.subject);
         self.walk.fold(&self.stacks, 0);
+        let stack = self.caller(points, 0).stack;
         let header = [event.peeks[0], event.peeks[1]];
         let type_of =
             |&runtime| subject.inspect(runtime, |it| it.type_of(&subject.process, header));
         let bump = Bump {
-            stack: self.caller(points, 0).stack,
+            stack,
+            likeness: self.stacks.likeness(stack),
             top: event.registers.get(Register::TOP).unwrap_or(0),
             previous_type: subject.runtimes.iter().find_map(|runtime| type_of(runtime)?),
         };

@@ -8,7 +8,10 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::profile::{Name, StackId};
+use crate::{
+    profile::{Name, StackId},
+    stacks::Likeness,
+};
 
 /// The allocations in one run. It shows cycles of up to half as many.
 pub const RUN_LENGTH: usize = 66;
@@ -23,6 +26,7 @@ const LONGEST_WAIT_NS: u64 = 1_000_000_000;
 /// One move of a thread's allocation pointer.
 pub struct Bump {
     pub stack: StackId,
+    pub likeness: Likeness,
     pub top: u64,
     /// Of the object before this one, whose header has been written by now.
     pub previous_type: Option<Name>,
@@ -31,6 +35,7 @@ pub struct Bump {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Object {
     pub stack: StackId,
+    pub likeness: Likeness,
     pub bytes: u64,
     pub type_name: Option<Name>,
 }
@@ -41,19 +46,25 @@ pub struct Cycles {
     began_ns: u64,
     fruitless_runs: u32,
     /// Each with the time at which it was seen.
-    by_stack: FxHashMap<StackId, (Arc<[Object]>, u64)>,
+    by_stack: FxHashMap<Likeness, (Arc<[Object]>, u64)>,
 }
 
 impl Cycles {
-    /// One turn of the loop that a stack was last seen in.
-    pub fn around(&self, stack: StackId, at_ns: u64) -> Option<Arc<[Object]>> {
+    /// One turn of the loop that an object is part of. One of another size is an exception to
+    /// its loop, as a rare large one is, and stands for its own kind.
+    pub fn around(&self, object: &Object, at_ns: u64) -> Option<Arc<[Object]>> {
+        let is_like = |it: &Object| (it.likeness, it.bytes) == (object.likeness, object.bytes);
+        self.last_seen(object.likeness, at_ns).filter(|cycle| cycle.iter().any(is_like)).cloned()
+    }
+
+    fn last_seen(&self, stack: Likeness, at_ns: u64) -> Option<&Arc<[Object]>> {
         let (cycle, seen_ns) = self.by_stack.get(&stack)?;
-        (at_ns < seen_ns + TRUSTED_NS).then(|| cycle.clone())
+        (at_ns < seen_ns + TRUSTED_NS).then_some(cycle)
     }
 
     /// Whether a refill from this stack is reason to watch another run.
-    pub fn is_run_due(&self, stack: StackId, at_ns: u64) -> bool {
-        let wait_ns = match self.around(stack, at_ns) {
+    pub fn is_run_due(&self, stack: Likeness, at_ns: u64) -> bool {
+        let wait_ns = match self.last_seen(stack, at_ns) {
             Some(_) => LONGEST_WAIT_NS,
             None => (SHORTEST_WAIT_NS << self.fruitless_runs.min(8)).min(LONGEST_WAIT_NS),
         };
@@ -77,15 +88,17 @@ impl Cycles {
         let run = std::mem::take(&mut self.run);
         let objects = Vec::from_iter(run.array_windows().map(|[before, this, next]| Object {
             stack: this.stack,
+            likeness: this.likeness,
             bytes: this.top.wrapping_sub(before.top),
             type_name: next.previous_type.clone(),
         }));
         if self.by_stack.len() > MAX_STACKS {
             self.by_stack.clear();
         }
-        objects.iter().for_each(|object| _ = self.by_stack.remove(&object.stack));
+        objects.iter().for_each(|object| _ = self.by_stack.remove(&object.likeness));
         if let Some(cycle) = cycle_in(&objects).map(Arc::<[Object]>::from) {
-            self.by_stack.extend(cycle.iter().map(|object| (object.stack, (cycle.clone(), at_ns))));
+            self.by_stack
+                .extend(cycle.iter().map(|object| (object.likeness, (cycle.clone(), at_ns))));
             self.fruitless_runs = 0;
         }
     }
@@ -112,12 +125,18 @@ mod tests {
         cycles.begin_run(0);
         for (stack, bytes) in objects.take(RUN_LENGTH) {
             top += if bytes == 0 { 1 << 30 } else { bytes };
-            cycles.add(Bump { stack: StackId(stack), top, previous_type: None }, 0);
+            let Object { stack, likeness, .. } = object(stack, bytes);
+            cycles.add(Bump { stack, likeness, top, previous_type: None }, 0);
         }
     }
 
-    fn sizes_around(cycles: &Cycles, stack: u32) -> Option<Vec<u64>> {
-        let mut sizes = Vec::from_iter(cycles.around(StackId(stack), 0)?.iter().map(|it| it.bytes));
+    fn object(stack: u32, bytes: u64) -> Object {
+        Object { stack: StackId(stack), likeness: Likeness(stack.into()), bytes, type_name: None }
+    }
+
+    fn sizes_around(cycles: &Cycles, stack: u32, bytes: u64) -> Option<Vec<u64>> {
+        let mut sizes =
+            Vec::from_iter(cycles.around(&object(stack, bytes), 0)?.iter().map(|it| it.bytes));
         sizes.sort_unstable();
         Some(sizes)
     }
@@ -127,11 +146,12 @@ mod tests {
         let mut cycles = Cycles::default();
         let turns = || [(1, 512), (2, 128), (2, 128), (3, 256)].into_iter().cycle();
         watch(&mut cycles, turns().take(10).chain([(2, 0)]).chain(turns()));
-        assert_eq!(sizes_around(&cycles, 3), Some(vec![128, 128, 256, 512]));
-        assert_eq!((sizes_around(&cycles, 4), cycles.around(StackId(1), TRUSTED_NS)), (None, None));
+        assert_eq!(sizes_around(&cycles, 3, 256), Some(vec![128, 128, 256, 512]));
+        assert_eq!((sizes_around(&cycles, 4, 256), sizes_around(&cycles, 3, 9000)), (None, None));
+        assert_eq!(cycles.around(&object(1, 512), TRUSTED_NS), None);
 
         let mut random = fastrand::Rng::with_seed(1);
         watch(&mut cycles, std::iter::repeat_with(|| (random.u32(1..=3), 64)));
-        assert_eq!(sizes_around(&cycles, 3), None);
+        assert_eq!(sizes_around(&cycles, 3, 256), None);
     }
 }

@@ -103,6 +103,7 @@ pub static GO: Runtime = Runtime {
         explicit_collections: "Remove the runtime.GC() call: the collector runs by itself when it needs to.",
         allocation: "A sync.Pool reuses objects, and go build -gcflags=-m shows why one escapes to the heap.",
         large_objects: "Objects over 32 KiB take whole pages from the shared heap; a sync.Pool reuses them.",
+        large_from_bytes: 32 << 10,
         leak: "Look for a map, a slice or a blocked goroutine that keeps old objects reachable.",
     },
     ..Runtime::EMPTY

@@ -17,6 +17,7 @@ use crate::{
 const BOTH: &str = "_ZN11AllocTracer2*";
 const REFILLED: &str = "in_new_tlabEP5KlassP";
 const MAX_THREADS: usize = 1 << 16;
+const MANY_THREADS: u64 = 200;
 
 pub static REFILL: Refill = Refill {
     tap: Tap::entry(BOTH).reading(&[
@@ -29,9 +30,21 @@ pub static REFILL: Refill = Refill {
     weigh: |_| Some(Batch { weight: Weight::Bytes(0), object_bytes: 0, type_name: None }),
 };
 
-/// The bytes of each thread's buffer that no object has been given yet.
+/// By thread id, since the JVM reuses a thread's address at once.
 #[derive(Default)]
-pub struct Buffers(FxHashMap<u64, u64>);
+pub struct Buffers {
+    threads: FxHashMap<u32, Buffer>,
+    /// How many refills were the first that a thread was seen to make, and how many were not.
+    first_refills: u64,
+    later_refills: u64,
+}
+
+struct Buffer {
+    /// What it has room for, until an object has been given that.
+    unclaimed: u64,
+    /// The part of the thread's own count that objects have been given.
+    given: u64,
+}
 
 impl Buffers {
     /// The last argument of either function.
@@ -41,39 +54,62 @@ impl Buffers {
         Some(if function.contains(REFILLED) { fifth } else { fourth })
     }
 
-    /// Gives the address of the object's class.
+    /// `counted` is the thread's own count of bytes, read since. Gives the address of the object's class.
     pub fn weigh(
         &mut self,
         seen: &Seen,
         (binary, bias): (&Binary, u64),
+        counted: Option<u64>,
         batch: &mut Batch,
     ) -> Option<u64> {
-        let [class, third, fourth, fifth, ip, _] = seen.values;
+        let [class, third, fourth, _, ip, _] = seen.values;
         let function = binary.symbols.covering(ip.wrapping_sub(bias))?.name;
         let (bytes, object_bytes) = if function.contains(REFILLED) {
-            (self.refilled(fifth, third.checked_sub(fourth)?), fourth)
+            (self.refilled(seen.tid, third.checked_sub(fourth)?, counted), fourth)
         } else if function.contains("outside_tlabEP5KlassP") {
-            (self.passed_by(fourth, third), third)
+            (self.passed_by(seen.tid, third), third)
         } else {
             return None;
         };
+        if let Some(buffer) = self.threads.get_mut(&seen.tid) {
+            buffer.given = buffer.given.saturating_add(object_bytes);
+        }
         (batch.weight, batch.object_bytes) =
             (Weight::Bytes(bytes.saturating_add(object_bytes)), object_bytes);
         Some(class)
     }
 
-    /// A buffer from before we looked is taken to have been like the new one.
-    fn refilled(&mut self, thread: u64, free_bytes: u64) -> u64 {
-        if self.0.len() >= MAX_THREADS {
-            self.0.clear();
+    /// A collection ends every buffer, however empty, so the thread's count is the limit.
+    fn refilled(&mut self, tid: u32, free_bytes: u64, counted: Option<u64>) -> u64 {
+        if self.threads.len() >= MAX_THREADS {
+            self.threads.clear();
         }
-        self.0.insert(thread, free_bytes).unwrap_or(free_bytes)
+        let Some(buffer) = self.threads.get_mut(&tid) else {
+            self.threads.insert(tid, Buffer { unclaimed: free_bytes, given: counted.unwrap_or(0) });
+            self.first_refills += 1;
+            return 0;
+        };
+        self.later_refills += 1;
+        let owed = counted.map_or(u64::MAX, |counted| counted.saturating_sub(buffer.given));
+        let bytes = std::mem::replace(&mut buffer.unclaimed, free_bytes).min(owed);
+        buffer.given = buffer.given.saturating_add(bytes);
+        bytes
     }
 
     /// An object that could hardly have been in the buffer says nothing of what is.
-    fn passed_by(&mut self, thread: u64, object_bytes: u64) -> u64 {
-        let unclaimed = self.0.get_mut(&thread).filter(|bytes| object_bytes <= **bytes / 2);
-        unclaimed.map_or(0, std::mem::take)
+    fn passed_by(&mut self, tid: u32, object_bytes: u64) -> u64 {
+        let buffer = self.threads.get_mut(&tid).filter(|it| object_bytes <= it.unclaimed / 2);
+        buffer.map_or(0, |buffer| {
+            buffer.given = buffer.given.saturating_add(buffer.unclaimed);
+            std::mem::take(&mut buffer.unclaimed)
+        })
+    }
+
+    pub fn note(&self) -> Option<&'static str> {
+        (self.first_refills > MANY_THREADS.max(self.later_refills)).then_some(
+            "Most threads end before they have filled one buffer (TLAB). What they allocate is not \
+             seen, and its bytes go to other sites. -XX:-ResizeTLAB -XX:TLABSize=16k shows more.",
+        )
     }
 }
 
@@ -84,8 +120,15 @@ mod tests {
     #[test]
     fn a_buffer_goes_once_to_the_first_object_that_overflows_it() {
         let mut buffers = Buffers::default();
-        assert_eq!(buffers.refilled(1, 1000), 1000);
+        assert_eq!(buffers.refilled(1, 1000, None), 0);
         assert_eq!([5000, 100, 100].map(|size| buffers.passed_by(1, size)), [0, 1000, 0]);
-        assert_eq!([800, 900].map(|free| buffers.refilled(1, free)), [0, 800]);
+        assert_eq!([800, 900].map(|free| buffers.refilled(1, free, None)), [0, 800]);
+    }
+
+    #[test]
+    fn a_thread_is_given_no_more_than_it_has_counted() {
+        let mut buffers = Buffers::default();
+        let given = [5000, 5040, 7040, 7040].map(|count| buffers.refilled(1, 1000, Some(count)));
+        assert_eq!(given, [0, 40, 1000, 1000]);
     }
 }

@@ -86,14 +86,23 @@ fn heap_after(seen: &Seen) -> Detail {
 pub struct Collector {
     /// By their numbers, which differ between versions.
     causes: Vec<Name>,
-    /// Of the latest concurrent cycle.
+    /// Of the latest collection that was one pause, and of the latest concurrent cycle.
+    pause_cause: Option<Name>,
     cycle_cause: Option<Name>,
+    /// That cycle has had its first pause.
+    is_cycle_counted: bool,
     pub heap_bytes: Option<u64>,
 }
 
 impl Collector {
     pub fn new(binary: &Binary) -> Self {
-        Self { causes: causes(binary).unwrap_or_default(), cycle_cause: None, heap_bytes: None }
+        Self {
+            causes: causes(binary).unwrap_or_default(),
+            pause_cause: None,
+            cycle_cause: None,
+            is_cycle_counted: false,
+            heap_bytes: None,
+        }
     }
 
     pub fn describe(&mut self, marker: &Marker, seen: &Seen, jvm: (&Binary, u64)) -> Detail {
@@ -106,7 +115,12 @@ impl Collector {
                 let kind =
                     tracer.and_then(|tracer| KINDS.iter().find(|(it, _)| *it == tracer.name));
                 if kind.is_none() {
-                    self.cycle_cause = cause.clone().filter(|cause| &**cause != "No GC");
+                    self.is_cycle_counted = false;
+                    // G1 may give none for a cycle, which the pause before it has started.
+                    let own = cause.clone().filter(|cause| &**cause != "No GC");
+                    self.cycle_cause = own.or(self.pause_cause.take());
+                } else {
+                    self.pause_cause = cause.clone();
                 }
                 (kind.map(|(_, kind)| kind.to_string()), cause)
             }
@@ -122,15 +136,22 @@ impl Collector {
             _ => (None, None),
         };
         kind.map_or_else(Detail::default, |kind| Detail {
-            counts: Some(match FURTHER_PAUSES.iter().any(|words| kind.contains(words)) {
-                true => Counts::FurtherPause,
-                false => Counts::Collection,
-            }),
+            counts: Some(self.counts(&kind)),
             kind: Some(kind.into()),
             explicit: cause.as_deref().map(|cause| cause == EXPLICIT),
             cause,
             ..Detail::default()
         })
+    }
+
+    fn counts(&mut self, kind: &str) -> Counts {
+        // Generational ZGC may begin a major cycle by collecting the young generation twice.
+        let is_second = kind == "mark start (major)" && self.is_cycle_counted;
+        self.is_cycle_counted |= kind == "mark start";
+        match is_second || FURTHER_PAUSES.iter().any(|words| kind.contains(words)) {
+            true => Counts::FurtherPause,
+            false => Counts::Collection,
+        }
     }
 }
 

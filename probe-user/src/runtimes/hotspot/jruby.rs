@@ -58,7 +58,9 @@ pub fn recognise(class: &str, method: &str, source: Option<&str>) -> Role {
         return Role::Plumbing;
     }
     match scope(method, class.starts_with("ruby.")) {
-        Some(name) => ruby(name, Some(source.map_or_else(|| file_of(class), String::from)), None),
+        Some(name) => {
+            ruby(as_typed(name), Some(source.map_or_else(|| file_of(class), String::from)), None)
+        }
         // A script's class also holds call sites and an entry point.
         None if source.is_some_and(|file| file.ends_with(".rb") || file == "-e") => Role::Plumbing,
         None => Role::Java,
@@ -80,6 +82,12 @@ fn scope(method: &str, is_old_class: bool) -> Option<String> {
         [_, "RUBY", name] => old(name),
         _ => return None,
     })
+}
+
+/// JRuby makes a character of each byte of a name.
+fn as_typed(name: String) -> String {
+    let bytes: Result<_, _> = name.chars().map(u8::try_from).collect();
+    bytes.ok().and_then(|bytes| String::from_utf8(bytes).ok()).unwrap_or(name)
 }
 
 fn unescape(name: &str) -> String {
@@ -131,6 +139,7 @@ mod tests {
             ("RUBY$method$empty?$12", "empty? shop.rb"),
             (r"RUBY$method$\=\{\}=$3", "[]= shop.rb"),
             (r"RUBY$block$\=\^main\_$1", "block in <main> shop.rb"),
+            ("RUBY$method$grÃ¶Ã\u{9f}e$4", "größe shop.rb"),
             ("RUBY$class$Cart$2", "<class:Cart> shop.rb"),
             ("RUBY$script", "<main> shop.rb"),
             ("RUBY$method$foo$0$__VARARGS__", "plumbing"),

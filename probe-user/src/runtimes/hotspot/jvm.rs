@@ -77,7 +77,11 @@ impl Inspector for Jvm {
     }
 
     fn weigh(&mut self, seen: &Seen, batch: &mut Batch) {
-        let class = self.buffers.weigh(seen, (&self.module.binary, self.bias), batch);
+        let thread = Buffers::thread(seen, (&self.module.binary, self.bias));
+        let counted = thread.zip(self.frames(seen.process)).and_then(|(thread, frames)| {
+            memory::word(seen.process, thread, frames.layout.thread_allocated)
+        });
+        let class = self.buffers.weigh(seen, (&self.module.binary, self.bias), counted, batch);
         batch.type_name =
             class.and_then(|class| self.frames(seen.process)?.type_name(seen.process, class));
     }
@@ -108,7 +112,9 @@ impl Inspector for Jvm {
     fn notes(&mut self) -> Vec<String> {
         match &self.state {
             State::Starting { .. } => Vec::new(),
-            State::Ready(frames) => frames.notes.iter().map(|&note| note.into()).collect(),
+            State::Ready(frames) => {
+                frames.notes.iter().copied().chain(self.buffers.note()).map(String::from).collect()
+            }
             State::Unknown(missing) => vec![format!(
                 "This JVM does not describe {missing}, so Java frames and types are not shown. \
                  HotSpot 17 and 21 are supported."

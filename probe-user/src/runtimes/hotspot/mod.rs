@@ -70,6 +70,7 @@ pub static HOTSPOT: Runtime = Runtime {
         allocation: "Look for boxing, string building and needless copies.",
         large_objects: "From half a region (-XX:G1HeapRegionSize) up, G1 treats an object as \
             humongous and collects early for it.",
+        large_from_bytes: 512 << 10,
         leak: "Look for a collection, cache or listener list that keeps old objects reachable.",
     },
     ..Runtime::EMPTY
