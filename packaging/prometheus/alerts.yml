@@ -11,6 +11,22 @@ groups:
           summary: "{{ $labels.kind }} on {{ $labels.instance }}, in {{ $labels.function }}"
           description: "http://{{ $labels.instance }}/ has the evidence, and what to try."
 
+      # For a storm that is over before the rule above can fire. It needs --incidents.
+      - alert: GcprobeIncident
+        expr: increase(gcprobe_incidents_total{outcome="recorded"}[15m]) > 0
+        labels:
+          severity: info
+        annotations:
+          summary: "gcprobe on {{ $labels.instance }} has recorded an incident"
+
+      - alert: GcprobeDown
+        expr: up{job="gcprobe"} == 0
+        for: 5m
+        labels:
+          severity: info
+        annotations:
+          summary: "gcprobe on {{ $labels.instance }} does not answer"
+
       - alert: GcprobeSeesNoProcess
         expr: gcprobe_target_processes == 0
         for: 10m

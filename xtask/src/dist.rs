@@ -16,6 +16,7 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 const FILES: &[(&str, &str)] = &[
     ("packaging/debian/conffiles", "DEBIAN/conffiles"),
     ("packaging/debian/postinst", "DEBIAN/postinst"),
+    ("packaging/debian/postrm", "DEBIAN/postrm"),
     ("packaging/debian/prerm", "DEBIAN/prerm"),
     ("packaging/gcprobe.default", "etc/default/gcprobe"),
     ("packaging/gcprobe.service", "lib/systemd/system/gcprobe.service"),
@@ -74,7 +75,13 @@ fn pack(binary: &Path, root: &Path, package: &Path) -> Result<()> {
     Command::new(binary).arg("man").arg(&pages).run()?;
     Command::new("gzip").arg("-9nr").arg(&pages).run()?;
     let control = fs::read_to_string("packaging/debian/control")?;
-    fs::write(root.join("DEBIAN/control"), format!("{control}Version: {VERSION}\n"))?;
+    let usage = Command::new("du").args(["-sk", "--apparent-size"]).arg(root).read()?;
+    let kibibytes = usage.split('\t').next().unwrap_or_default();
+    let control = format!("{control}Version: {VERSION}\nInstalled-Size: {kibibytes}\n");
+    fs::write(root.join("DEBIAN/control"), control)?;
+    let mut sums = Command::new("find");
+    sums.args(["lib", "usr", "-type", "f", "-exec", "md5sum", "{}", "+"]).current_dir(root);
+    fs::write(root.join("DEBIAN/md5sums"), sums.read()?)?;
     // Whatever the umask is.
     Command::new("chmod").args(["-R", "u=rwX,go=rX"]).arg(root).run()?;
     Command::new("dpkg-deb")

@@ -9,7 +9,7 @@ use crate::{
     capture::{self, Ending, Options},
     feed::Feed,
     runtimes::{CustomProbe, Wanted},
-    target::{Launch, Selector, Target},
+    target::{Launch, Process, Selector, Target},
 };
 
 const DEFAULT_BUDGET: &str = "2%";
@@ -136,9 +136,14 @@ impl ProbeArgs {
 
 impl CaptureArgs {
     /// Whether a second capture would go on where one that is stopped now leaves off.
-    pub fn can_start_again(&self) -> bool {
-        let has_state = self.target.launches() || self.probes.leaks || self.duration.is_some();
-        !has_state && self.target.resolve(None, None).is_ok()
+    /// It would not find an orphan among `traced`, nor a release that a link has left behind.
+    pub fn can_start_again(&self, traced: &[u32]) -> bool {
+        if self.probes.leaks || self.duration.is_some() {
+            return false;
+        }
+        let Ok(Target::Running(selector)) = self.target.resolve(None, None) else { return false };
+        let found = selector.pids();
+        traced.iter().all(|&pid| found.contains(&pid) || Process::open(pid).is_err())
     }
 
     pub fn start(&self, front: Front) -> Result<(Feed, Ending)> {

@@ -36,8 +36,13 @@ impl CompletionsArgs {
 
 impl ManArgs {
     pub fn run(self, gcprobe: Command) -> Result<ExitCode> {
-        clap_mangen::generate_to(gcprobe, &self.folder)
-            .with_context(|| format!("cannot write into {}", self.folder.display()))?;
+        clap_mangen::generate_to(
+            gcprobe.mut_subcommands(|it| {
+                it.version(env!("CARGO_PKG_VERSION")).disable_version_flag(true)
+            }),
+            &self.folder,
+        )
+        .with_context(|| format!("cannot write into {}", self.folder.display()))?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -17,9 +17,11 @@ use super::{
 use crate::{
     capture::Rates,
     serve::{Folder, Server},
-    stdio::say,
+    stdio::Log,
 };
 
+const OPEN_TO_ALL: &str = "warning: there is no password; whoever can reach that address can read \
+    the names of functions, and command lines";
 const LEAST_QUOTA_BYTES: u64 = 64 << 10;
 
 /// Watch a service for days: metrics and profiles over HTTP, and a recording of each incident
@@ -28,7 +30,10 @@ const LEAST_QUOTA_BYTES: u64 = 64 << 10;
   sudo gcprobe serve /usr/bin/the-service --incidents /var/lib/gcprobe
   curl http://127.0.0.1:9743/metrics
   go tool pprof -top http://127.0.0.1:9743/debug/pprof/allocs
-  curl -s http://127.0.0.1:9743/recording | gcprobe report -")]
+  curl -s http://127.0.0.1:9743/recording | gcprobe report -
+
+The page / lists the findings, and every other path. The Debian package has the manual in
+/usr/share/doc/gcprobe/docs, and its systemd unit reads /etc/default/gcprobe.")]
 pub struct Args {
     /// HOST:PORT, or a PORT on loopback. Whoever can reach it can read the figures
     #[arg(long, value_name = "ADDRESS", value_parser = address, default_value = "127.0.0.1:9743")]
@@ -60,6 +65,13 @@ fn quota(typed: &str) -> Result<u64, String> {
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
+        let mut log = Log::start()?;
+        let outcome = self.serve(&mut log);
+        log.finish();
+        outcome
+    }
+
+    fn serve(&self, log: &mut Log) -> Result<ExitCode> {
         let obedience = Obedience::new()?;
         let listener = TcpListener::bind(self.listen).with_context(|| {
             format!("cannot listen on {} (--listen chooses another address)", self.listen)
@@ -72,28 +84,26 @@ impl Args {
         let (mut feed, mut ending) = self.capture.start(front())?;
         let cpu_period_ns = Rates::within(feed.header.budget).cpu_period_ns;
         let mut server = Server::start(listener, feed.header.clone(), cpu_period_ns, folder)?;
-        say(&format!("serving on http://{address}"));
+        log.say(format!("serving on http://{address}"));
         if !address.ip().is_loopback() {
-            say(
-                "warning: there is no password; whoever can reach that address can read the names of functions, and command lines",
-            );
+            log.say(OPEN_TO_ALL.into());
         }
         loop {
             let control = obedience.direct_to(&feed)?;
             let mut is_renewing = false;
             let followed = feed.ticks.iter().try_for_each(|tick| {
-                server.add(tick?).iter().for_each(|news| say(news));
+                server.add(tick?).into_iter().for_each(|news| log.say(news));
                 if !is_renewing
                     && control.is_crowded()
                     && server.is_quiet()
-                    && self.capture.can_start_again()
+                    && self.capture.can_start_again(&server.pids())
                 {
                     is_renewing = true;
                     control.stop();
                 }
                 anyhow::Ok(())
             });
-            server.finish().iter().for_each(|news| say(news));
+            server.finish().into_iter().for_each(|news| log.say(news));
             if !is_renewing || obedience.was_told_to_stop() || followed.is_err() {
                 obedience.end();
                 let code = ending.wait();
@@ -102,7 +112,7 @@ impl Args {
             ending.wait()?;
             (feed, ending) = self.capture.start(front())?;
             server.renew(feed.header.clone());
-            say("the tables of stacks were half full, so the capture has begun anew");
+            log.say("the tables of stacks were half full, so the capture has begun anew".into());
         }
     }
 }

@@ -7,7 +7,7 @@ use std::{
     time::SystemTime,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::{diagnose::Kind, owner, show};
 
@@ -15,6 +15,8 @@ use crate::{diagnose::Kind, owner, show};
 const PREFIX: &str = "incident-";
 const FINISHED: &str = ".gcprobe";
 const UNFINISHED: &str = ".gcprobe.partial";
+/// One recording may take one part in this many of the quota, so that it never ousts all others.
+const PARTS: u64 = 4;
 
 #[derive(Clone)]
 pub struct Folder {
@@ -22,7 +24,7 @@ pub struct Folder {
     quota_bytes: u64,
 }
 
-/// Before each write, the oldest recordings make room for it.
+/// It refuses to outgrow its part of the quota.
 pub struct IncidentFile {
     folder: Folder,
     /// Its name without an ending.
@@ -36,6 +38,28 @@ impl Folder {
         owner::create_folder(path)?;
         owner::check(&path.join(format!(".gcprobe-{}", std::process::id())), false)?;
         Ok(Self { path: path.into(), quota_bytes })
+    }
+
+    pub(super) fn part_bytes(&self) -> u64 {
+        self.quota_bytes / PARTS
+    }
+
+    /// Deletes the oldest recordings until there is room for a new one, and adds them to `deleted`.
+    pub(super) fn make_room(&self, deleted: &mut Vec<PathBuf>) -> Result<()> {
+        // Someone may have cleaned up.
+        owner::create_folder(&self.path)?;
+        let recordings = self.recordings()?;
+        let mut taken: u64 = recordings.iter().map(|(_, size)| size).sum();
+        for (oldest, size) in recordings {
+            if taken <= self.quota_bytes - self.part_bytes() {
+                break;
+            }
+            fs::remove_file(&oldest)
+                .with_context(|| format!("cannot delete {}", oldest.display()))?;
+            deleted.push(oldest);
+            taken -= size;
+        }
+        Ok(())
     }
 
     pub(super) fn create(&self, time: SystemTime) -> Result<IncidentFile> {
@@ -74,20 +98,9 @@ impl IncidentFile {
 
 impl Write for IncidentFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let own_bytes = self.file.metadata()?.len() + bytes.len() as u64;
-        let room = self.folder.quota_bytes.checked_sub(own_bytes).ok_or_else(|| {
-            let quota = show::bytes(self.folder.quota_bytes as f64);
-            io::Error::other(format!("it alone fills the quota of {quota}; raise --quota"))
-        })?;
-        let mut others = self.folder.recordings()?;
-        others.retain(|(path, _)| *path != self.path());
-        let mut taken: u64 = others.iter().map(|(_, size)| size).sum();
-        for (oldest, size) in others {
-            if taken <= room {
-                break;
-            }
-            fs::remove_file(oldest)?;
-            taken -= size;
+        if self.file.metadata()?.len() + bytes.len() as u64 > self.folder.part_bytes() {
+            let part = show::bytes(self.folder.part_bytes() as f64);
+            return Err(io::Error::other(format!("it has filled its {part}; raise --quota")));
         }
         self.file.write(bytes)
     }

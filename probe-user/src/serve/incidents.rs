@@ -17,6 +17,8 @@ use crate::{
 const SECOND_NS: u64 = 1_000_000_000;
 /// A storm is judged against the calm before it, so a report needs that to find it again.
 const BEFORE_NS: u64 = 60 * SECOND_NS;
+/// Where that would leave too little room for the storm itself.
+const LEAST_BEFORE_NS: u64 = 2 * SECOND_NS;
 const AFTER_NS: u64 = 5 * SECOND_NS;
 /// Of a finding that goes on, from when it was raised; and of a recording, however many join it.
 const FOLLOWED_NS: u64 = 120 * SECOND_NS;
@@ -25,6 +27,8 @@ const LONGEST_NS: u64 = 600 * SECOND_NS;
 pub struct Incidents {
     folder: Folder,
     open: Option<Incident>,
+    /// Old recordings that have made room, and have not been told of.
+    pub deleted: Vec<PathBuf>,
 }
 
 struct Incident {
@@ -38,7 +42,7 @@ struct Incident {
 
 impl Incidents {
     pub fn new(folder: Folder) -> Self {
-        Self { folder, open: None }
+        Self { folder, open: None, deleted: Vec::new() }
     }
 
     pub fn is_open(&self) -> bool {
@@ -51,7 +55,7 @@ impl Incidents {
             (Some(mut incident), _) => {
                 incident.write(watch, watch.recent.latest().cloned()).map(|()| incident)
             }
-            (None, Some(began_ns)) => Incident::open(&self.folder, watch, began_ns),
+            (None, Some(began_ns)) => self.begin(watch, began_ns),
             (None, None) => return None,
         };
         let incident = match incident {
@@ -61,6 +65,20 @@ impl Incidents {
         let now_ns = watch.recent.now_ns();
         incident.findings.extend(began.iter().map(|finding| (finding.id, now_ns)));
         if incident.goes_on(watch) { None } else { self.close(watch) }
+    }
+
+    fn begin(&mut self, watch: &Watch, began_ns: u64) -> Result<Incident> {
+        self.folder.make_room(&mut self.deleted)?;
+        let open =
+            |before_ns| Incident::open(&self.folder, watch, began_ns.saturating_sub(before_ns));
+        match open(BEFORE_NS) {
+            Ok(incident) if incident.writer.bytes_written() < self.folder.part_bytes() / 2 => {
+                return Ok(incident);
+            }
+            Ok(incident) => fs::remove_file(incident.path)?,
+            Err(_) => {}
+        }
+        open(LEAST_BEFORE_NS)
     }
 
     /// A recording whose findings were all withdrawn, as those of a start-up are, is not kept.
@@ -76,15 +94,19 @@ impl Incidents {
 }
 
 impl Incident {
-    fn open(folder: &Folder, watch: &Watch, began_ns: u64) -> Result<Self> {
+    /// Leaves no file if it fails, since that would lack the finding.
+    fn open(folder: &Folder, watch: &Watch, from_ns: u64) -> Result<Self> {
         let opened_ns = watch.recent.now_ns();
         let file = folder.create(watch.header.started + Duration::from_nanos(opened_ns))?;
-        let (excerpt, ticks) = watch.recent.excerpt(began_ns.saturating_sub(BEFORE_NS));
+        let (excerpt, ticks) = watch.recent.excerpt(from_ns);
         let path = file.path();
-        let writer = Writer::new(file, &excerpt.header(&watch.header))
-            .with_context(|| path.display().to_string())?;
-        let mut incident = Self { writer, path, excerpt, opened_ns, findings: Vec::new() };
-        incident.write(watch, ticks).map(|()| incident)
+        let writer = Writer::new(file, &excerpt.header(&watch.header));
+        let incident = writer.with_context(|| path.display().to_string()).and_then(|writer| {
+            let path = path.clone();
+            let mut incident = Self { writer, path, excerpt, opened_ns, findings: Vec::new() };
+            incident.write(watch, ticks).map(|()| incident)
+        });
+        incident.inspect_err(|_| _ = fs::remove_file(&path))
     }
 
     fn write(&mut self, watch: &Watch, ticks: impl IntoIterator<Item = Tick>) -> Result<()> {

@@ -1,6 +1,9 @@
 //! The metrics at /metrics. docs/serve.md lists them.
 
-use std::sync::atomic::AtomicU64;
+use std::{
+    sync::atomic::AtomicU64,
+    time::{Duration, Instant},
+};
 
 use clap::ValueEnum;
 use prometheus_client::{
@@ -14,6 +17,7 @@ use prometheus_client::{
 };
 
 use super::{
+    counters::{Counter, Counters, Labels},
     functions::{Doer, Functions, label},
     watch::Watch,
 };
@@ -22,19 +26,20 @@ use crate::{
     profile::{Accuracy, Catalog, Header, SiteId, Tick},
 };
 
-type Labels = Vec<(&'static str, String)>;
-type Counter = metrics::counter::Counter<f64, AtomicU64>;
 type Gauge = metrics::gauge::Gauge<f64, AtomicU64>;
 
 const ACCURACIES: [Accuracy; 3] = [Accuracy::Exact, Accuracy::Estimate, Accuracy::AtLeast];
+/// Prometheus forgets a series after this long. A later scrape has nothing to be compared with.
+const STALE: Duration = Duration::from_secs(300);
 
 pub struct Metrics {
     registry: Registry,
+    scraped_at: Option<Instant>,
     allocations: ByFunction,
     lookups: ByFunction,
-    collections: Family<Labels, Counter>,
+    collections: Counters,
     pauses: Family<Labels, Histogram>,
-    sampled_cpu: Family<Labels, Counter>,
+    sampled_cpu: Counters,
     active_findings: Family<Labels, Gauge>,
     findings: Family<Labels, Counter>,
     incidents: Family<Labels, Counter>,
@@ -52,8 +57,8 @@ struct ByFunction {
     functions: Functions,
     /// The label for the second name of a `Doer`.
     means: &'static str,
-    calls: Family<Labels, Counter>,
-    amount: Family<Labels, Counter>,
+    calls: Counters,
+    amount: Counters,
 }
 
 struct Row {
@@ -67,6 +72,10 @@ fn register<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, he
     let metric = M::default();
     registry.register(name, help, metric.clone());
     metric
+}
+
+fn counters(registry: &mut Registry, name: &str, help: &str) -> Counters {
+    Counters::new(register(registry, name, help))
 }
 
 fn seconds(ns: u64) -> f64 {
@@ -92,18 +101,18 @@ impl Metrics {
             allocations: ByFunction {
                 functions: Functions::default(),
                 means: "runtime",
-                calls: register(all, "allocations", "Allocation calls"),
-                amount: register(all, "allocated_bytes", "Bytes allocated"),
+                calls: counters(all, "allocations", "Allocation calls"),
+                amount: counters(all, "allocated_bytes", "Bytes allocated"),
             },
             lookups: ByFunction {
                 functions: Functions::default(),
                 means: "api",
-                calls: register(all, "lookups", "Calls of the loader and of --probe functions"),
-                amount: register(all, "lookup_seconds", "Time in those calls"),
+                calls: counters(all, "lookups", "Calls of the loader and of --probe functions"),
+                amount: counters(all, "lookup_seconds", "Time in those calls"),
             },
-            collections: register(all, "gc_collections", "Collections"),
+            collections: counters(all, "gc_collections", "Collections"),
             pauses,
-            sampled_cpu: register(all, "sampled_cpu_seconds", "CPU time, estimated from samples"),
+            sampled_cpu: counters(all, "sampled_cpu_seconds", "CPU time, estimated from samples"),
             active_findings: register(all, "finding_active", "1 for each finding while it lasts"),
             findings: register(all, "findings", "Findings raised"),
             incidents: register(all, "incidents", "Recordings of incidents"),
@@ -115,6 +124,7 @@ impl Metrics {
             lost_events: register(all, "lost_events", "Events that a full ring dropped"),
             refused_requests: register(all, "refused_requests", "Requests past a limit"),
             registry,
+            scraped_at: None,
         };
         // A counter that first appears at 1 shows no increase.
         for kind in Kind::value_variants() {
@@ -133,7 +143,7 @@ impl Metrics {
         self.add_collections(&watch.catalog, tick);
         for row in &tick.cpu {
             let labels = vec![("activity", row.activity.label().into())];
-            self.sampled_cpu.get_or_create(&labels).inc_by(seconds(row.time_ns));
+            self.sampled_cpu.add(&labels, seconds(row.time_ns));
         }
         let processes = || tick.processes.iter();
         self.processes.set(processes().count() as f64);
@@ -172,14 +182,14 @@ impl Metrics {
         self.lookups.add(&Vec::from_iter(lookups), seconds);
     }
 
-    fn add_collections(&self, catalog: &Catalog, tick: &Tick) {
+    fn add_collections(&mut self, catalog: &Catalog, tick: &Tick) {
         for collection in &tick.collections {
             let gaps =
                 tick.gaps.iter().filter(|it| it.collections && it.pid == collection.thread.pid);
             let accuracy = gaps.map(|gap| gap.accuracy).fold(collection.accuracy, Accuracy::max);
             let runtime = catalog[collection.runtime].name.to_string();
             let labels = vec![("runtime", runtime), ("accuracy", accuracy.label().into())];
-            self.collections.get_or_create(&labels).inc_by(collection.count as f64);
+            self.collections.add(&labels, collection.count as f64);
             let pauses = self.pauses.get_or_create(&labels);
             (0..collection.count.max(1)).for_each(|_| pauses.observe(seconds(collection.pause_ns)));
         }
@@ -190,10 +200,25 @@ impl Metrics {
     }
 
     /// Or else in Prometheus's older format, which `promtool` needs.
-    pub fn text(&self, is_open_metrics: bool) -> Result<String, std::fmt::Error> {
+    pub fn scrape(&mut self, is_open_metrics: bool) -> Result<String, std::fmt::Error> {
+        if self.scraped_at.replace(Instant::now()).is_none_or(|last| last.elapsed() > STALE) {
+            self.release();
+        }
         let encode = if is_open_metrics { text::encode } else { prometheus_text::encode };
         let mut text = String::new();
-        encode(&mut text, &self.registry).map(|()| text)
+        encode(&mut text, &self.registry)?;
+        self.release();
+        Ok(text)
+    }
+
+    fn release(&mut self) {
+        let Self { allocations, lookups, collections, sampled_cpu, .. } = self;
+        let by_function = [allocations, lookups].map(|it| [&mut it.calls, &mut it.amount]);
+        by_function
+            .into_iter()
+            .flatten()
+            .chain([collections, sampled_cpu])
+            .for_each(Counters::release);
     }
 }
 
@@ -211,8 +236,8 @@ impl ByFunction {
         }
         for row in rows {
             let labels = self.labels(self.functions.label_of(&row.doer), &row.doer, row.accuracy);
-            self.calls.get_or_create(&labels).inc_by(row.calls as f64);
-            self.amount.get_or_create(&labels).inc_by(in_base_unit(row.amount));
+            self.calls.add(&labels, row.calls as f64);
+            self.amount.add(&labels, in_base_unit(row.amount));
         }
     }
 

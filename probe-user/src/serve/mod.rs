@@ -3,6 +3,7 @@
 //! Nothing here grows with time. All is bounded by minutes, by labels, or by the catalog, which
 //! goes when its capture is renewed.
 
+mod counters;
 mod folder;
 mod functions;
 mod http;
@@ -67,16 +68,26 @@ impl Server {
             news.push(format!("began: {}: {}", finding.title, finding.summary()));
         }
         for finding in &changes.ended {
-            news.push(format!("ended: {}: {}", finding.title, finding.summary()));
+            let how = if finding.ended_ns.is_some() { "ended" } else { "withdrawn as a start-up" };
+            news.push(format!("{how}: {}: {}", finding.title, finding.summary()));
         }
-        let outcomes = self.incidents.as_mut().map(|it| it.follow(&watch, &changes.began));
-        news.extend(outcomes.into_iter().flatten().map(|outcome| self.tell(outcome)));
+        let Some(incidents) = &mut self.incidents else { return news };
+        let outcome = incidents.follow(&watch, &changes.began);
+        let deleted = incidents.deleted.drain(..);
+        news.extend(deleted.map(|path| format!("deleted {} to keep the quota", path.display())));
+        news.extend(outcome.map(|outcome| self.tell(outcome)));
         news
     }
 
     /// Whether no incident is being recorded, so that the capture can be renewed.
     pub fn is_quiet(&self) -> bool {
         self.incidents.as_ref().is_none_or(|incidents| !incidents.is_open())
+    }
+
+    /// The processes of the latest tick.
+    pub fn pids(&self) -> Vec<u32> {
+        let watch = lock(&self.shared.watch);
+        watch.recent.latest().iter().flat_map(|tick| &tick.processes).map(|it| it.pid).collect()
     }
 
     /// The ticks from now on are another capture's. Only the metrics go on.

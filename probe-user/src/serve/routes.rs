@@ -128,7 +128,7 @@ fn index(watch: &Watch) -> Result<Answer> {
 fn metrics<B>(shared: &Shared, request: &Request<B>) -> Result<Answer> {
     let mut accepted = request.headers().get_all(ACCEPT).into_iter().flat_map(HeaderValue::to_str);
     let is_open_metrics = accepted.any(|types| types.contains("application/openmetrics-text"));
-    let text = lock(&shared.metrics).text(is_open_metrics)?;
+    let text = lock(&shared.metrics).scrape(is_open_metrics)?;
     Ok(answer(if is_open_metrics { OPEN_METRICS } else { PROMETHEUS }, text))
 }
 

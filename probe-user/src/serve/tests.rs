@@ -106,17 +106,51 @@ fn a_start_up_leaves_no_incident_and_an_endless_storm_a_short_one() {
 
 #[test]
 fn the_oldest_incidents_make_room_and_no_other_file_does() {
-    let folder = tempfile::tempdir().unwrap();
+    let place = tempfile::tempdir().unwrap();
     let names = ["incident-1.gcprobe.partial", "incident-2-leak.gcprobe", "incident-notes.gcprobe"];
-    names.iter().for_each(|name| fs::write(folder.path().join(name), [0; 400]).unwrap());
-    let mut file = Folder::open(folder.path(), 1000).unwrap().create(SystemTime::now()).unwrap();
-    let others = || Vec::from_iter(names.into_iter().filter(|it| folder.path().join(it).exists()));
-    file.write_all(&[0; 200]).unwrap();
-    assert_eq!(others(), names);
-    file.write_all(&[0; 1]).unwrap();
-    assert_eq!(others(), names[1..]);
-    assert!(file.write_all(&[0; 800]).unwrap_err().to_string().contains("--quota"));
-    assert_eq!(others(), names[1..]);
+    names.iter().for_each(|name| fs::write(place.path().join(name), [0; 400]).unwrap());
+    let (folder, mut deleted) = (Folder::open(place.path(), 1000).unwrap(), Vec::new());
+    folder.make_room(&mut deleted).unwrap();
+    assert_eq!(deleted, [place.path().join(names[0])]);
+    assert_eq!(names_in(place.path()), names[1..]);
+    let mut file = folder.create(SystemTime::now()).unwrap();
+    file.write_all(&[0; 250]).unwrap();
+    assert!(file.write_all(&[0; 1]).unwrap_err().to_string().contains("--quota"));
+}
+
+#[test]
+fn the_calm_before_a_storm_gives_way_to_it_even_in_a_folder_that_was_removed() {
+    let (place, mut scenario) = (tempfile::tempdir().unwrap(), Scenario::default());
+    let folder = place.path().join("incidents");
+    let mut server = server(Some(Folder::open(&folder, 16 << 10).unwrap()));
+    fs::remove_dir(&folder).unwrap();
+    for _ in 0..100 {
+        let stack = format!("calm_{} < main", fastrand::u128(..));
+        let site = scenario.site("boehm", "GC_malloc", &stack);
+        server.add(second(&mut scenario, site, 1));
+    }
+    let site = scenario.site("boehm", "GC_malloc", "fill < main");
+    (0..5).for_each(|_| _ = server.add(second(&mut scenario, site, 90)));
+    assert!(server.finish().unwrap().starts_with("recorded"));
+    let run = read(&folder.join(&names_in(&folder)[0]));
+    assert_eq!(run.findings()[0].function.as_deref(), Some("fill"));
+    assert!(run.totals.duration_ns < 10 * SECOND_NS);
+}
+
+#[test]
+fn a_series_that_is_new_to_a_scraper_starts_at_zero() {
+    let (mut server, mut scenario) = (server(None), Scenario::default());
+    let calls = |server: &Server, function: &str| {
+        let text = lock(&server.shared.metrics).scrape(true).unwrap();
+        let start = format!("gcprobe_allocations_total{{function=\"{function}\"");
+        let line = text.lines().find(|line| line.starts_with(&start)).unwrap();
+        line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()
+    };
+    for (function, first_scrape) in [("early", 100.0), ("late", 0.0)] {
+        let site = scenario.site("boehm", "GC_malloc", function);
+        server.add(second(&mut scenario, site, 0));
+        assert_eq!([calls(&server, function), calls(&server, function)], [first_scrape, 100.0]);
+    }
 }
 
 #[test]
@@ -133,7 +167,7 @@ fn labels_stay_few_and_stay_text_and_a_late_storm_still_gets_one() {
         tick.gaps.push(Gap { pid, probe, collections: false, accuracy: Accuracy::Estimate });
         server.add(tick);
     }
-    let text = lock(&server.shared.metrics).text(true).unwrap();
+    let text = lock(&server.shared.metrics).scrape(true).unwrap();
     let series = text.lines().filter(|line| line.starts_with("gcprobe_allocated_bytes_total"));
     assert!(series.count() <= MOST_FUNCTIONS + 2, "{text}");
     let labels = r#"{function="\"quoted\"\\n\\u{1b}[2J",runtime="glibc",accuracy="estimate"}"#;
