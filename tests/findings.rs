@@ -22,6 +22,16 @@ fn verdicts_at(run: &Recording, seconds: f64) -> Vec<String> {
     run.report_with(&["--to", &format!("{:.3}s", seconds - 0.5)]).verdicts()
 }
 
+fn cpu_share(report: &Report, activity: &str) -> f64 {
+    let cpu_ns = |prefix: &str| -> f64 {
+        let rows = report.other["cpu"].as_array().unwrap().iter();
+        rows.filter(|row| row["activity"].as_str().unwrap().starts_with(prefix))
+            .map(|row| row["time_ns"].as_f64().unwrap())
+            .sum()
+    };
+    cpu_ns(activity) / cpu_ns("")
+}
+
 #[test]
 fn a_thrash_is_named_within_two_seconds_after_a_calm_and_with_its_share_of_the_cpu() {
     let (run, service) = attach(&[&workload("poll_storm"), "4", "4"], is_asleep);
@@ -36,13 +46,7 @@ fn a_thrash_is_named_within_two_seconds_after_a_calm_and_with_its_share_of_the_c
     assert_eq!(run.report.verdicts(), ["gc-thrash: new_buffer"]);
 
     let storm = run.report_with(&["--from", &format!("{}s", storm_began_s + 1.5)]);
-    let cpu_ns = |prefix: &str| -> f64 {
-        let rows = storm.other["cpu"].as_array().unwrap().iter();
-        rows.filter(|row| row["activity"].as_str().unwrap().starts_with(prefix))
-            .map(|row| row["time_ns"].as_f64().unwrap())
-            .sum()
-    };
-    let share = cpu_ns("collector") / cpu_ns("");
+    let share = cpu_share(&storm, "collector");
     let truth = account_in(&service.stdout())["storm_collecting_share"].as_f64().unwrap();
     assert!((share - truth).abs() <= 0.05, "{share} of the CPU, and in truth {truth}");
 }
@@ -55,6 +59,8 @@ fn a_lookup_storm_is_named_within_two_seconds_of_attaching() {
     let (run, _) =
         attach(&[&workload("lookup_storm"), &workload("libnatives.so"), "3"], has_loaded);
     assert_eq!(verdicts_at(&run, 2.0), ["lookup-storm: find_caller"]);
+    let share = cpu_share(&run.report, "lookup");
+    assert!(share > 0.8, "{share} of the CPU");
 }
 
 #[test]

@@ -202,9 +202,9 @@ impl Module {
         let probed =
             probes().find(|(_, p)| is_own(p)).or_else(|| probes().find(|(_, p)| around(p)));
         let name = self.function_name(address);
-        // A tail that has a name of its own is shared with other callers.
-        let probed =
-            probed.filter(|(_, located)| is_own(located) || name.is_none() || is_custom(located));
+        // A tail that has a name of its own is shared with other callers. A lookup's is still one.
+        let keeps_tails = |it: &Located| is_custom(it) || matches!(it.probe.role, Role::Lookup(_));
+        let probed = probed.filter(|(_, it)| is_own(it) || name.is_none() || keeps_tails(it));
         let is_pool = probed.is_some_and(|(_, located)| is_custom(located));
         let (by_role, allocation) = match probed.map(|(index, located)| (index, located.probe.role))
         {

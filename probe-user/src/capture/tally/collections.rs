@@ -31,6 +31,8 @@ pub struct Collections {
     open_phases: FxHashMap<(u32, &'static str), Opening>,
     /// The runtime's counter when the last collection began.
     allocated: Option<u64>,
+    /// Until then, a phase on its own may be the rest of a collection that began before we looked.
+    has_seen_a_whole_step: bool,
 }
 
 impl Collections {
@@ -39,6 +41,7 @@ impl Collections {
         collection.allocated_since_last =
             allocated.zip(before).and_then(|(now, then)| now.checked_sub(then));
         self.open.insert(opening.tid, (opening, collection));
+        self.has_seen_a_whole_step = true;
     }
 
     /// `start_ns` is on the kernel's clock. Where a collector has phases and none ran, it
@@ -76,6 +79,8 @@ impl Collections {
         let start_ns = self.open_phases.remove(&key)?.at_ns;
         let duration_ns = closing.at_ns.saturating_sub(start_ns);
         let timed = profile::Phase { name: Name::from(phase.name), duration_ns };
+        let kind = self.has_seen_a_whole_step.then(|| "incremental".into());
+        self.has_seen_a_whole_step |= phase.counts_alone;
         match self.open.get_mut(&closing.tid).filter(|(opening, _)| opening.frame >= closing.frame)
         {
             Some((_, collection)) => {
@@ -86,7 +91,7 @@ impl Collections {
                 start_ns,
                 pause_ns: duration_ns,
                 count: phase.counts_alone.into(),
-                kind: Some("incremental".into()),
+                kind,
                 phases: vec![timed],
                 ..blank
             }),
