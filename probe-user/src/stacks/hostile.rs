@@ -20,7 +20,7 @@ const LIBRARY: &str = r#"
     static inline void *bump(unsigned long size) { next += size; return next - size; }
     const char *gnu_get_libc_version(void) { return "0"; }
     __attribute__((noipa)) void *malloc(unsigned long size) { return size > 99 ? 0 : bump(size); }
-    void *calloc(unsigned long count, unsigned long size) { return malloc(count * size); }
+    void *calloc(unsigned long n, unsigned long size) { return n ? malloc(n * size) : 0; }
     void *realloc(char *old, unsigned long size) {
         char *new = malloc(size);
         while (new && size--) new[size] = old[size];
