@@ -8,6 +8,7 @@ use super::{
 };
 
 /// A jump that goes further leaves the function.
+const MAX_GAP_BYTES: u64 = 64 << 10;
 const MAX_BARE_BYTES: u64 = 8 << 10;
 const WORD: i32 = 8;
 
@@ -21,11 +22,12 @@ struct Frame {
 
 impl Binary {
     /// The function that a jump in known code leads to, where nothing marks its end. It ends at the
-    /// first exit that no branch goes beyond.
+    /// first exit that no branch goes beyond, and may not run into a known function.
     pub(super) fn bare_body(&self, start: u64) -> Option<Body> {
-        let bytes = self.bytes_from(start, MAX_BARE_BYTES)?;
+        let bytes = self.bytes_from(start, MAX_BARE_BYTES).filter(|_| self.is_in_step(start))?;
         let (end, mut furthest) = (start + bytes.len() as u64, start);
-        for instruction in x86::decode(&bytes, start) {
+        let is_bare = |it: &x86::Instruction| self.function(it.end() - 1).is_none();
+        for instruction in x86::decode(&bytes, start).take_while(is_bare) {
             let flow = instruction.flow();
             if let Flow::Branch(target) | Flow::Jump(Destination::Address(target)) = flow
                 && target < end
@@ -39,6 +41,14 @@ impl Binary {
             }
         }
         None
+    }
+
+    /// Whether whole instructions lead from the last known function up to an address.
+    fn is_in_step(&self, address: u64) -> bool {
+        let mut before = (address.saturating_sub(MAX_GAP_BYTES)..address).rev();
+        let Some(known) = before.find_map(|address| self.function(address)) else { return false };
+        let gap = self.bytes_from(known.end, address.saturating_sub(known.end)).unwrap_or_default();
+        x86::decode(&gap, known.end).last().map_or(known.end, |last| last.end()) == address
     }
 
     /// Follows the stack pointer from the start of the function around `address`. There is no rule

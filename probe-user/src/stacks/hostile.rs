@@ -36,6 +36,8 @@ fn build(file_name: &str, source: &str, flags: &[&str]) -> Vec<u8> {
     fs::write(folder.path().join(file_name), source).unwrap();
     let mut gcc = Command::new("gcc");
     gcc.args(["-O2", "-shared", "-fPIC", "-nostdlib", "-fno-builtin", file_name]).args(flags);
+    // The same bytes each time, so that the same mutations are tried.
+    gcc.arg(format!("-ffile-prefix-map={}=.", folder.path().display()));
     assert!(gcc.current_dir(&folder).status().unwrap().success());
     fs::read(folder.path().join("a.out")).unwrap()
 }
@@ -73,11 +75,9 @@ fn functions(bytes: &[u8]) -> Vec<Range<u64>> {
     functions.into_iter().flat_map(in_file).collect()
 }
 
-/// Whether a function is whole instructions from end to end, and one of them is at `offset`.
-fn has_instruction_at(bytes: &[u8], function: &Range<u64>, offset: u64) -> bool {
-    let code = bytes.get(function.start as usize..function.end as usize).unwrap_or_default();
-    let decoded = Vec::from_iter(iced_x86::Decoder::with_ip(64, code, function.start, 0));
-    decoded.iter().all(|one| !one.is_invalid()) && decoded.iter().any(|one| one.ip() == offset)
+fn is_whole_instructions(bytes: &[u8], stretch: Range<u64>) -> bool {
+    let code = bytes.get(stretch.start as usize..stretch.end as usize);
+    code.is_some_and(|code| iced_x86::Decoder::new(64, code, 0).iter().all(|it| !it.is_invalid()))
 }
 
 /// Gives the number of traps, each of which has been checked.
@@ -93,8 +93,17 @@ fn read_everything(bytes: &[u8]) -> usize {
     }
     let traps = Vec::from_iter(module.probes.iter().flat_map(|located| &located.traps));
     for offset in traps.iter().map(|trap| trap.file_offset) {
-        let mut around = functions(bytes).into_iter().filter(|code| code.contains(&offset));
-        assert!(around.any(|code| has_instruction_at(bytes, &code, offset)), "{offset:#x}");
+        let functions = functions(bytes);
+        let is_whole = |stretch| is_whole_instructions(bytes, stretch);
+        let mut around = functions.iter().filter(|code| code.contains(&offset)).peekable();
+        let is_instruction = match around.peek() {
+            Some(_) => {
+                around.any(|code| [code.start..offset, offset..code.end].into_iter().all(is_whole))
+            }
+            // Code that nothing describes must follow on from a function.
+            None => functions.iter().any(|code| is_whole(code.end..offset)),
+        };
+        assert!(is_instruction, "{offset:#x}");
     }
     traps.len()
 }

@@ -8,7 +8,8 @@ use super::selector::{find_program, read_binary};
 use crate::elf::Binary;
 
 const MAX_LIBRARIES: usize = 512;
-const SYSTEM_FOLDERS: &str = "/usr/local/lib:/lib/x86_64-linux-gnu:/usr/lib/x86_64-linux-gnu:/lib64:/usr/lib64:/lib:/usr/lib";
+const SYSTEM_FOLDERS: &str = "/usr/local/lib:/lib/x86_64-linux-gnu:/usr/lib/x86_64-linux-gnu:/lib64:/usr/lib64:/lib:/usr/lib:\
+    /usr/lib/x86_64-linux-musl";
 
 /// The program first. A library that is not in the usual places is left out.
 pub fn binary_with_libraries(typed: &Path) -> Result<Vec<Binary>> {
