@@ -2,9 +2,11 @@
 
 use std::{
     fs,
-    io::read_to_string,
+    io::{Read, read_to_string},
     path::{Path, PathBuf},
     process::{Command, Stdio},
+    thread,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -93,21 +95,46 @@ impl Lab {
 
     /// The accounts of two copies that share a core. The second is traced, at half the default budget.
     pub fn on_one_core(&self, line: &str) -> Result<[Value; 2]> {
-        let start = || {
-            let mut pinned = Command::new("taskset");
-            pinned.args(["--cpu-list", "0"]).args(words(line)).current_dir(&self.workloads);
-            Background::start(pinned.stdout(Stdio::piped()))
-        };
-        let (mut plain, mut traced) = (start()?, start()?);
-        let pid = traced.0.id().to_string();
+        self.side_by_side([self.pinned(line)?, self.pinned(line)?], |_| ())
+    }
+
+    /// The same for a workload that warms up, says "ready", and works when it is told to.
+    pub fn warm_on_one_core(&self, line: &str) -> Result<[Value; 2]> {
+        let mut copies = [self.pinned(line)?, self.pinned(line)?];
+        for copy in &mut copies {
+            copy.0
+                .stdout
+                .as_mut()
+                .context("stdout is piped")?
+                .read_exact(&mut [0; "ready\n".len()])?;
+        }
+        self.side_by_side(copies, |copies| {
+            // For the probes to go in.
+            thread::sleep(Duration::from_secs(1));
+            copies.iter_mut().for_each(|copy| drop(copy.0.stdin.take()));
+        })
+    }
+
+    fn pinned(&self, line: &str) -> Result<Background> {
+        let mut pinned = Command::new("taskset");
+        pinned.args(["--cpu-list", "0"]).args(words(line)).current_dir(&self.workloads);
+        Background::start(pinned.stdin(Stdio::piped()).stdout(Stdio::piped()))
+    }
+
+    fn side_by_side(
+        &self,
+        mut copies: [Background; 2],
+        once_attached: impl FnOnce(&mut [Background; 2]),
+    ) -> Result<[Value; 2]> {
+        let pid = copies[1].0.id().to_string();
         let mut gcprobe =
             Background::start(self.capture("record")?.args(["--budget=1%", "--pid", &pid]))?;
-        let account = |copy: &mut Background| {
+        once_attached(&mut copies);
+        let [plain, traced] = copies.each_mut().map(|copy| {
             account_in(&read_to_string(copy.0.stdout.take().context("stdout is piped")?)?)
-        };
-        let accounts = [account(&mut plain)?, account(&mut traced)?];
+        });
         ensure!(gcprobe.0.wait()?.success(), "gcprobe failed");
-        Ok(accounts)
+        Ok([plain?, traced?])
     }
 
     /// On the latest recording, which may be unfinished.

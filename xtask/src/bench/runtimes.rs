@@ -59,10 +59,17 @@ pub fn default_mode(lab: &Lab) -> Result<Table> {
     ]);
     for row in ROWS {
         let line = |amount: u64| row.line.replace("{N}", &amount.to_string());
+        let warmed_up = row.line.replace("{N}", &format!("serve {}", 2.0 * SECONDS));
         let brief_seconds = number(&lab.untraced(&line(row.brief))?["elapsed_s"]);
         let line = line((row.brief as f64 * SECONDS / brief_seconds).ceil() as u64);
         let traced = lab.repeat(|| lab.traced(&[], &line))?;
         let slowdowns = lab.repeat(|| {
+            // Two untraced JVMs differ by several percent in how fast they start.
+            if row.runtime.starts_with("HotSpot") {
+                let [plain, traced] =
+                    lab.warm_on_one_core(&warmed_up)?.map(|it| number(&it["steps"]));
+                return Ok(percent(plain / traced - 1.0));
+            }
             let [plain, traced] = lab.on_one_core(&line)?.map(|it| number(&it["elapsed_s"]));
             // The slower copy has the whole core for what is left of its work.
             Ok(percent(2.0 * (traced / plain - 1.0)))
