@@ -2,7 +2,7 @@
 
 use std::{fs, process::Command, thread, time::Instant};
 
-use nix::sys::signal::Signal;
+use nix::sys::signal::{SigHandler, Signal, signal};
 use procfs::process::Process;
 use tempfile::TempDir;
 
@@ -30,6 +30,9 @@ fn attach(pid: u32, mode: &str, folder: &TempDir) -> Running {
 
 #[test]
 fn two_hundred_captures_that_end_at_random_moments_leave_no_trace() {
+    // As a script's background job we would pass SIGINT on as ignored, and an early one be lost.
+    // SAFETY: the default action runs no code of ours.
+    unsafe { signal(Signal::SIGINT, SigHandler::SigDfl) }.unwrap();
     let mut target = Running::start(&mut Command::new(workload("self_check")));
     wait_until("its first result", || target.stdout().contains("ready"));
     let (pid, folder) = (target.pid(), TempDir::new().unwrap());
