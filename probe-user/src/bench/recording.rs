@@ -12,6 +12,7 @@ use fastrand::Rng;
 use nix::sys::resource::{UsageWho, getrusage};
 use serde_json::{Value, json};
 
+use crate::profile::SECOND_NS;
 use crate::{owner::Draft, profile::*, recording::Writer};
 
 const SITES: u32 = 2000;
@@ -19,7 +20,6 @@ const SITES: u32 = 2000;
 const ALWAYS_ACTIVE: u32 = 68;
 const FRAMES: u32 = 6000;
 const PID: u32 = 4100;
-const SECOND_NS: u64 = 1_000_000_000;
 
 pub fn run() -> Result<Value> {
     let (hour, ten_hours) = (measure(1)?, measure(10)?);

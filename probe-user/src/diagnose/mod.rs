@@ -29,7 +29,7 @@ use self::{
     episode::Episodes,
     window::{Usage, Window},
 };
-use crate::profile::{Accuracy, Catalog, Name, StackId, Tick};
+use crate::profile::{Accuracy, Catalog, Name, SECOND_NS, StackId, Tick};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -80,7 +80,6 @@ impl Finding {
     }
 }
 
-const SECOND_NS: u64 = 1_000_000_000;
 const MIB: u64 = 1 << 20;
 
 #[derive(Default)]

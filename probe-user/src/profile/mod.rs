@@ -25,3 +25,5 @@ pub use selection::*;
 pub use tick::*;
 pub use totals::*;
 pub use tree::*;
+
+pub const SECOND_NS: u64 = 1_000_000_000;

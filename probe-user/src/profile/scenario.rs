@@ -1,9 +1,9 @@
 //! Builds ticks for the tests of the stages that read them.
 
+pub use super::SECOND_NS;
 use super::*;
 
 pub const MAIN_THREAD: Thread = Thread { pid: 4100, tid: 4100 };
-pub const SECOND_NS: u64 = 1_000_000_000;
 
 /// Hands out names, and ticks that introduce them.
 #[derive(Default)]

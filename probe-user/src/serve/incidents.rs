@@ -10,11 +10,10 @@ use super::{
 };
 use crate::{
     diagnose::Finding,
-    profile::{Excerpt, Tick},
+    profile::{Excerpt, SECOND_NS, Tick},
     recording::Writer,
 };
 
-const SECOND_NS: u64 = 1_000_000_000;
 /// A storm is judged against the calm before it, so a report needs that to find it again.
 const BEFORE_NS: u64 = 60 * SECOND_NS;
 /// Where that would leave too little room for the storm itself.

@@ -5,10 +5,9 @@ use std::ops::Range;
 use super::history::{History, Rung};
 use crate::{
     diagnose::Finding,
-    profile::{Direction, Frame, GroupBy, Metric, Name, Selection},
+    profile::{Direction, Frame, GroupBy, Metric, Name, SECOND_NS, Selection},
 };
 
-const SECOND_NS: u64 = 1_000_000_000;
 /// Five seconds, less enough that a tick which ran a little short doesn't bring in one more.
 const RECENT_NS: u64 = 5 * SECOND_NS - SECOND_NS / 5;
 

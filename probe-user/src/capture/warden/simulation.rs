@@ -8,9 +8,9 @@ use super::{
     ProbeKey,
     governor::{Action, Governor, Key},
 };
+use crate::profile::SECOND_NS;
 
 const STEP_NS: u64 = 50_000;
-const SECOND_NS: u64 = 1_000_000_000;
 const HIT_NS: f64 = 2500.0;
 const CHARGE_NS: f64 = gcprobe_ebpf::CHARGE_NS as f64;
 const BUDGET: f64 = 0.02;
