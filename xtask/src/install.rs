@@ -14,8 +14,8 @@ use crate::{
     test, workloads,
 };
 
-/// With the development profile's dependencies, which are built already.
-const QUICKLY: [&str; 2] = ["--config=.cargo/config.toml", shell::UNOPTIMISED];
+/// The development profile: its dependencies are built already, and it keeps up with a flood.
+const QUICKLY: [&str; 1] = ["--config=.cargo/config.toml"];
 
 pub fn run() -> Result<()> {
     let (target, scratch) = (shell::target_dir()?, Scratch::new("install")?);
@@ -31,7 +31,7 @@ pub fn run() -> Result<()> {
     workloads::build()?;
     for (way, binary) in installed {
         eprintln!("Testing {way}");
-        test::end_to_end(&["installed::"], Some(&binary)).context(way)?;
+        test::end_to_end(&["installed::", "glibc::"], Some(&binary)).context(way)?;
     }
     Ok(())
 }
