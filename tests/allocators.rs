@@ -53,8 +53,14 @@ fn allocators_inside_cpp_and_rust_executables_are_found() {
 }
 
 #[test]
+fn an_allocator_that_is_not_known_is_followed_to_its_sized_frees() {
+    assert_followed_in("own_malloc", "malloc", "kept");
+}
+
+#[test]
 fn musl_is_followed_without_unwind_tables() {
     assert_followed_in("entry_points_musl", "musl", "none");
+    assert_followed_in("entry_points_musl_static", "musl", "none");
     for program in ["leak_musl", "leak_musl_static"] {
         let run = record(&["--leaks"], &[&workload(program), "300"]);
         let live_bytes = |function| run.report.allocated_by(function).live_bytes as f64;
@@ -65,7 +71,7 @@ fn musl_is_followed_without_unwind_tables() {
 }
 
 #[test]
-fn the_hot_site_comes_first_within_the_budget() {
+fn the_hot_site_comes_first_in_the_default_mode() {
     for program in ["churn_mimalloc", "churn_tcmalloc", "churn_musl"] {
         let run = record(&[], &[&workload(program), "1000000", "1", "1000"]);
         assert_eq!(run.report.sites[0].function, "parse_token", "{program}");

@@ -78,7 +78,9 @@ fn stacks_lead_through_signals_recursion_coroutines_and_the_vdso() {
 
     let samples = run.report_with(&["--metric=cpu"]).other["groups"].clone();
     let stacks = samples.as_array().unwrap().iter().map(|group| group["stack"].to_string());
-    let in_vdso: Vec<_> = stacks.filter(|stack| stack.contains("[vdso]")).collect();
+    // On aarch64 a signal's handler returns to the vDSO too.
+    let in_vdso =
+        Vec::from_iter(stacks.filter(|it| it.contains("[vdso]") && !it.contains("(signal)")));
     let is_whole = |stack: &String| stack.contains("watch_clock") && stack.contains("\"main\"");
     assert!(!in_vdso.is_empty() && in_vdso.iter().all(is_whole), "{in_vdso:#?}");
 }

@@ -63,3 +63,12 @@ fn small_objects_are_counted_exactly() {
     let run = record(&["--exact"], &[&workload("churn_gc"), "5000"]);
     run.counted_functions().for_each(|function| run.assert_exact(function));
 }
+
+#[test]
+fn an_incremental_collector_is_counted_by_its_finished_markings() {
+    let command = [&*workload("poll_storm"), "2"];
+    let run = record_with(&[("GC_ENABLE_INCREMENTAL", "1")], &["--exact"], &command);
+    let gc = &run.report.gc;
+    assert!(gc.collections.abs_diff(run.truth("collections") as u64) <= 1, "{gc:?} {}", run.truth);
+    assert!(gc.kinds.contains_key("incremental"), "{gc:?}");
+}

@@ -1,45 +1,81 @@
 //! The default mode: honest figures from few probes. What it costs is in `cargo xtask bench`.
 
-use std::{
-    fs::{self, File},
-    os::unix::fs::FileExt,
-    process::Command,
-    time::Instant,
-};
+use std::{process::Command, time::Instant};
 
 use nix::sys::signal::Signal;
-use object::{Object, ObjectSymbol};
-use procfs::process::{MMapPath, Process};
 
 use crate::support::*;
 
 /// Checks each counted function's share of the bytes, and that its figures are what their label says.
 #[track_caller]
 fn assert_honest(run: &Recording) {
-    let figures = |function: &str| {
-        let seen = run.report.allocated_by(function);
-        let unit = if seen.rounded { "heap_bytes" } else { "bytes" };
-        (seen.bytes as f64, run.truth(&format!("sites/{function}/{unit}")), seen.accuracy)
-    };
-    let rows: Vec<_> = run.counted_functions().map(|name| (name, figures(name))).collect();
-    let all_seen: f64 = rows.iter().map(|(_, (seen, ..))| seen).sum();
-    let all_true: f64 = rows.iter().map(|(_, (_, truth, _))| truth).sum();
-    for &(function, (seen, truth, accuracy)) in &rows {
-        // Twice the benchmark's 3 points, since a test must not fail by chance.
-        assert!((seen / all_seen - truth / all_true).abs() <= 0.06, "{function} in {rows:?}");
-        match accuracy {
-            Accuracy::Exact => assert_eq!(seen, truth, "{function}"),
-            Accuracy::Estimate => assert_near(function, seen, truth, 0.25),
-            Accuracy::AtLeast => assert!(seen <= truth, "{function} in {rows:?}"),
+    // Twice the benchmark's 3 points, since a test must not fail by chance.
+    assert_shares(run, 0.06);
+    for function in run.counted_functions() {
+        match figures(run, function) {
+            (seen, truth, Accuracy::Exact) => assert_eq!(seen, truth, "{function}"),
+            (seen, truth, Accuracy::Estimate) => assert_near(function, seen, truth, 0.25),
+            (seen, truth, Accuracy::AtLeast) => assert!(seen <= truth, "{function}: {seen}"),
         }
     }
 }
 
+/// Its bytes in the report and in truth, and their label.
+fn figures(run: &Recording, function: &str) -> (f64, f64, Accuracy) {
+    let seen = run.report.allocated_by(function);
+    let unit = if seen.rounded { "heap_bytes" } else { "bytes" };
+    (seen.bytes as f64, run.truth(&format!("sites/{function}/{unit}")), seen.accuracy)
+}
+
+#[track_caller]
+fn assert_shares(run: &Recording, tolerance: f64) {
+    let rows: Vec<_> = run.counted_functions().map(|name| (name, figures(run, name))).collect();
+    let all_seen: f64 = rows.iter().map(|(_, (seen, ..))| seen).sum();
+    let all_true: f64 = rows.iter().map(|(_, (_, truth, _))| truth).sum();
+    for (function, (seen, truth, _)) in &rows {
+        assert!((seen / all_seen - truth / all_true).abs() <= tolerance, "{function} in {rows:?}");
+    }
+}
+
 #[test]
-fn the_hottest_loop_gives_true_shares_and_is_not_called_exact() {
+fn the_hottest_loop_gives_true_shares_and_a_rate_within_a_factor_of_two() {
     let run = record(&[], &[&workload("churn"), "25000000"]);
+    assert_shares(&run, 0.06);
+    run.counted_functions().for_each(|function| run.assert_within_factor(function, 2.0));
+    assert_eq!(run.report.site("parse_token").accuracy, Accuracy::Estimate);
+    run.report.assert_notes("too close together to time");
+}
+
+#[test]
+fn a_phase_too_fast_to_time_keeps_its_share() {
+    assert_shares(&record(&[], &[&workload("phases"), "2", "0"]), 0.1);
+}
+
+#[test]
+fn a_burst_of_a_second_is_within_a_quarter() {
+    let run = record(&[], &[&workload("burst"), "8000"]);
     assert_honest(&run);
-    assert_ne!(run.report.site("parse_token").accuracy, Accuracy::Exact);
+}
+
+#[test]
+fn workers_that_wake_for_short_bursts_are_within_a_factor_of_two() {
+    record(&[], &[&workload("workers"), "50", "1000"]).assert_within_factor("handle", 2.0);
+}
+
+/// The first of many processes are probed long before the last, when the capture begins.
+#[test]
+fn an_exact_rate_is_not_swollen_by_the_time_that_attaching_takes() {
+    let service = Running::start(Command::new(workload("workers")).args(["100", "5", "60"]));
+    wait_until("the workers", || children_of(service.pid()).len() == 100);
+    let report =
+        Recorder::start(["--exact", "-d1s", "--pid", &service.pid().to_string()]).finish().report;
+    let seen = report.allocated_by("handle");
+    // A worker sleeps for 50 ms between batches, so a second has no room for more than these.
+    let most = 100.0 * 5.0 * (report.duration_s / 0.05).ceil();
+    assert!(
+        seen.accuracy == Accuracy::Exact && (0.7 * most..=most).contains(&(seen.calls as f64)),
+        "{seen:?}"
+    );
 }
 
 #[test]
@@ -81,6 +117,16 @@ fn a_calm_service_is_exact_within_a_second() {
 }
 
 #[test]
+fn a_calm_service_is_exact_in_a_short_burst() {
+    let mut service = Obedient::start();
+    let recorder = service.attach(&[]);
+    wait_until("the first figures", || Report::so_far(recorder.file()).duration_s > 1.0);
+    service.obey("work");
+    let seen = recorder.stop().report.allocated_by("handle_request");
+    assert_eq!((seen.calls, seen.accuracy), (WORK_CALLS, Accuracy::Exact));
+}
+
+#[test]
 fn figures_are_exact_again_after_a_storm() {
     assert_settles(["2", "2", "1"], "3.1s");
 }
@@ -99,45 +145,6 @@ fn min_size_leaves_out_smaller_requests() {
     run.assert_exact("build_node");
     run.assert_exact("render_row");
     assert_eq!(run.report.allocated_by("parse_token").calls, 0);
-}
-
-/// Reads a process's `malloc` to see whether a probe is planted in it.
-struct Malloc {
-    memory: File,
-    address: u64,
-    original: Vec<u8>,
-}
-
-impl Malloc {
-    fn of(pid: u32) -> Self {
-        let process = Process::new(pid as i32).unwrap();
-        let (base, libc) = wait_for("libc", || {
-            process.maps().unwrap().into_iter().find_map(|map| match map.pathname {
-                MMapPath::Path(path) if path.ends_with("libc.so.6") => Some((map.address.0, path)),
-                _ => None,
-            })
-        });
-        let libc = fs::read(libc).unwrap();
-        let elf = object::File::parse(&*libc).unwrap();
-        let symbol = elf.dynamic_symbols().find(|symbol| symbol.name() == Ok("malloc")).unwrap();
-        // In libc's code, addresses are file offsets.
-        let original = libc[symbol.address() as usize..][..symbol.size() as usize].to_vec();
-        Self { memory: process.mem().unwrap(), address: base + symbol.address(), original }
-    }
-
-    fn is_probed(&self) -> bool {
-        let mut code = vec![0; self.original.len()];
-        self.memory.read_exact_at(&mut code, self.address).unwrap();
-        code != self.original
-    }
-}
-
-/// A `churn` that is in its loop.
-fn start_churn(rounds: &str) -> Running {
-    let service = Running::start(Command::new(workload("churn")).arg(rounds));
-    let process = Process::new(service.pid() as i32).unwrap();
-    wait_until("churn's worker", || process.stat().unwrap().num_threads > 1);
-    service
 }
 
 #[test]
@@ -166,13 +173,22 @@ fn stopping_gcprobe_inside_a_window_leaves_no_probe_armed() {
 
 #[test]
 fn a_full_ring_keeps_the_totals_and_shows_the_loss() {
-    // So many threads leave the reader too little of the CPU to keep up.
-    let run = record(&["--exact"], &[&workload("churn"), "2000", "64"]);
-    assert!(run.report.lost_events > 0);
-    assert_ne!(run.report.site("parse_token").accuracy, Accuracy::Exact);
-    // The C library makes a few calls of its own.
-    let calls: u64 = run.report.sites.iter().map(|site| site.calls).sum();
-    let bytes: u64 = run.report.sites.iter().map(|site| site.bytes).sum();
-    assert_near("calls", calls as f64, run.truth("allocations"), 1e-4);
-    assert_near("bytes", bytes as f64, run.truth("bytes"), 1e-3);
+    // An event takes over 1 KiB of a ring of 128 MiB.
+    const ORDERS: u64 = 1500;
+    let mut service = Obedient::start();
+    let recorder = service.attach(&["--exact"]);
+    recorder.gcprobe.signal(Signal::SIGSTOP);
+    let gcprobe = procfs::process::Process::new(recorder.gcprobe.pid() as i32).unwrap();
+    wait_until("each of its threads to stop", || {
+        gcprobe.tasks().unwrap().flatten().flat_map(|task| task.stat()).all(|it| it.state == 'T')
+    });
+    (0..ORDERS).for_each(|_| service.0.send_line("work"));
+    wait_until("the work", || service.0.stdout().matches("work").count() as u64 == ORDERS);
+    recorder.gcprobe.signal(Signal::SIGCONT);
+    let report = recorder.stop().report;
+    assert!(report.lost_events > 0);
+    assert_ne!(report.site("handle_request").accuracy, Accuracy::Exact);
+    let calls: u64 = report.sites.iter().map(|site| site.calls).sum();
+    let bytes: u64 = report.sites.iter().map(|site| site.bytes).sum();
+    assert_eq!((calls, bytes), (ORDERS * WORK_CALLS, ORDERS * WORK_CALLS * 4000));
 }

@@ -54,11 +54,16 @@ impl Container {
     }
 }
 
+/// Where its heap lands decides how often a conservative collector runs unasked, so collections are
+/// checked against each process's own count.
 fn report_on(service: &mut Obedient, pid: u32) -> Report {
+    let collections_before = service.collections();
     let recorder = Recorder::start(["--exact", "--pid", &pid.to_string()]);
     service.obey("work");
     service.obey("collect");
-    recorder.stop().report
+    let report = recorder.stop().report;
+    assert_eq!(report.gc.collections, service.collections() - collections_before);
+    report
 }
 
 #[test]
@@ -78,8 +83,6 @@ fn a_container_whose_collector_was_deleted_gives_the_same_report_as_outside() {
     let inside = Container::start(workload("obedient")).report();
     assert_eq!(essence(&inside), essence(&outside));
     assert_eq!((inside.site("use_collector").calls, essence(&inside).2), (100, Some(5)));
-    // Where its heap lands decides how often a conservative collector runs unasked.
-    assert!(inside.gc.collections > 5 && outside.gc.collections > 5, "{:?}", inside.gc);
 }
 
 #[test]

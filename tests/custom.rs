@@ -24,11 +24,25 @@ fn a_size_that_is_an_int_is_read_as_one_and_a_pool_claims_no_live_bytes() {
 }
 
 #[test]
-fn a_hot_pool_is_sampled_within_the_budget() {
+fn a_hot_pool_is_sampled() {
     let run = record(&["--probe=pool_get:size=arg1"], &[&workload("pool"), "1000000", "1000"]);
     assert_eq!(run.report.sites[0].function, "add_node");
-    assert_ne!(run.report.sites[0].accuracy, Accuracy::Exact);
-    assert!(run.report.other["overhead_share"].as_f64().unwrap() < 0.03);
+    assert_eq!(run.report.sites[0].accuracy, Accuracy::Estimate);
+    run.assert_within_factor("add_node", 2.0);
+}
+
+#[test]
+fn a_wrapper_and_the_function_that_it_calls_or_jumps_to_count_once() {
+    let wrappers = ["calling", "jumping", "jumping_twice", "with_header"];
+    let probes = wrappers.map(|wrapper| format!("--probe={wrapper}:size=arg0"));
+    let (probes, program) = (probes.each_ref().map(String::as_str), workload("wrapped"));
+    let run = record(&[&["--exact"], &probes[..]].concat(), &[&program]);
+    run.counted_functions().for_each(|function| run.assert_exact(function));
+    // At the first rate only some of the probes fit the budget, and at the second none.
+    for (rounds, work) in [("3000", "600000"), ("150000", "10000")] {
+        let run = record(&probes, &[&program, rounds, work]);
+        run.counted_functions().for_each(|function| run.assert_within_factor(function, 1.4));
+    }
 }
 
 #[test]

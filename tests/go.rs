@@ -11,8 +11,9 @@ fn agrees_with_memstats(program: &str) {
     let run = record(&[], &command);
     let gc = &run.report.gc;
     assert_eq!((gc.collections as f64, gc.accuracy), (run.truth("collections"), Accuracy::Exact));
-    // The runtime's figure goes on until the other threads are woken.
-    assert!(gc.pause_ns.total > 0 && gc.pause_ns.total as f64 <= run.truth("pause_ns") * 1.5);
+    // Each is some 50 µs, which one preemption can double.
+    let pause_ratio = gc.pause_ns.total as f64 / run.truth("pause_ns");
+    assert!((0.5..=1.5).contains(&pause_ratio), "{pause_ratio}");
     let bytes: u64 = run.report.sites.iter().map(|site| site.bytes).sum();
     assert_near("bytes", bytes as f64, run.truth("heap_bytes_allocated"), 0.1);
 
@@ -38,13 +39,29 @@ fn a_stripped_program_keeps_its_names_and_lines() {
     agrees_with_memstats(&workload("orders_stripped"));
 }
 
-#[test]
-fn a_recent_go_agrees_too_when_stripped_and_position_independent() {
-    let (program, cache) = (workload("orders_recent"), workload("go-cache"));
+fn built_with_recent_go(name: &str) -> String {
+    let (program, cache) = (workload(name), workload("go-cache"));
     let mut go = Command::new(RECENT_GO);
     go.args(["build", "-buildmode=pie", "-ldflags=-s -w", "-o", &program, "orders.go"]);
     stdout_of(go.envs([("CGO_ENABLED", "0"), ("GOCACHE", &cache)]).current_dir(WORKLOAD_SOURCES));
-    agrees_with_memstats(&program);
+    program
+}
+
+#[test]
+fn a_recent_go_agrees_too_when_stripped_and_position_independent() {
+    agrees_with_memstats(&built_with_recent_go("orders_recent"));
+}
+
+#[test]
+fn its_count_of_cycles_is_found_without_symbols() {
+    for program in [workload("orders_stripped"), built_with_recent_go("orders_counted")] {
+        let mut go = Command::new(&program);
+        let go = Running::start(go.args(["2000000000", "400"]).env("GODEBUG", "gctrace=1"));
+        let logged = || go.stderr().lines().filter(|line| line.starts_with("gc ")).count() as u64;
+        wait_until("some cycles", || logged() > 10);
+        let counted = own_collections(&go).expect(&program);
+        assert!(counted.abs_diff(logged()) <= 1, "{program}: {counted}, logged {}", logged());
+    }
 }
 
 /// A function begins again after its stack has grown, which `descend` makes happen all the time.

@@ -208,7 +208,8 @@ fn three_sites_get_their_shares_and_types() {
         let watched = jdk.watch(&format!("{options} -Xmx64m ThreeSites"), 2.5);
         watched.assert_bytes();
         let report = watched.report();
-        // A watchpoint that stayed on would take nearly all of the time.
+        // This figure counts hits, which is all that is asked here: a watchpoint that stayed on
+        // would take nearly all of the time. The benchmark measures the real cost.
         assert!(report.other["overhead_share"].as_f64().unwrap() < 0.05, "{}", watched.what);
         let total: u64 = report.sites.iter().map(|site| site.bytes).sum();
         for (method, class, truth) in [
@@ -303,5 +304,31 @@ fn it_survives_repeated_attaching_while_classes_are_unloaded_and_code_is_replace
         }
         java.send_line("stop");
         assert!(account_in(&java.succeed())["unloaded"].as_u64().unwrap() >= 10);
+    }
+}
+
+#[test]
+fn its_count_of_collections_agrees_with_the_markers() {
+    use Jdk::*;
+    for (jdk, collector) in [
+        (Debian17, "Parallel"),
+        (Conda21, "Parallel"),
+        (Debian17, "G1"),
+        (Conda21, "G1"),
+        (Debian17, "Z"),
+        (Conda21, "Z"),
+        (Conda21, "Serial"),
+    ] {
+        // Humongous buffers start G1's concurrent cycles, and fill the others' old generation.
+        let options = format!("-XX:+Use{collector}GC -Xmx32m -Dbuffer=3000000 -Xlog:gc,gc+phases");
+        let java = jdk.start(&format!("{options} PollServer serve 0"));
+        let counted = own_collections(&java);
+        let is_collection = |line: &&str| {
+            let is_further = line.contains("Mark End") || line.contains("Relocate");
+            line.contains(" Pause ") && line.ends_with("ms") && !is_further
+        };
+        let logged = java.stdout().lines().filter(is_collection).count() as u64;
+        let agrees = counted.is_some_and(|counted| counted.abs_diff(logged) <= 1);
+        assert!(logged > 10 && agrees, "{jdk:?} {collector}: {counted:?}, logged {logged}");
     }
 }

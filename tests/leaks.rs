@@ -25,8 +25,9 @@ fn live_bytes_survive_realloc_failures_other_threads_and_earlier_blocks() {
     assert_eq!(report.site("hand_over").peak_bytes, Some(200_000));
     let fleeting = report.site("fleeting");
     assert_eq!(fleeting.peak_bytes, Some(300));
-    // The program may be preempted in some of them.
-    assert!(fleeting.short_lived > Some(50), "{fleeting:?}");
+    // It times them itself, since it may be preempted, and under emulation probes are slow.
+    let quick: u64 = service.stdout().lines().nth(1).unwrap().parse().unwrap();
+    assert!((quick.max(51)..=100).contains(&fleeting.short_lived.unwrap()), "{quick} {fleeting:?}");
     assert_eq!(report.site("keep").short_lived, Some(0));
     assert!(report.other["overhead_share"].as_f64().unwrap() > 0.0);
 }

@@ -37,3 +37,13 @@ fn the_collectors_own_walks_of_the_libraries_are_no_lookups() {
     let walks: u64 = walks.map(|lookup| lookup.calls).sum();
     assert!(report.gc.collections > 20 && walks < 5, "{walks} walks, {:?}", report.gc);
 }
+
+#[test]
+fn a_key_has_the_library_that_defines_it_and_not_that_of_its_handle() {
+    let script = "import ctypes; ctypes.CDLL('libz.so.1').getpagesize";
+    let report =
+        record(&["--exact", "--min-size", "513"], &["/usr/bin/python3", "-c", script]).report;
+    let mut keys = report.lookups.iter().flat_map(|row| row.keys.as_array().unwrap());
+    let key = keys.find(|key| key["name"] == "getpagesize").unwrap();
+    assert!(key["library"].as_str().unwrap().ends_with("libc.so.6"), "{key}");
+}

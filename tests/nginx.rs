@@ -75,6 +75,12 @@ fn nginx_is_followed_through_a_reload_and_a_restart_and_fails_no_request() {
         Running::start(Command::new(&path).args(options).arg(folder.path()))
     };
 
+    let mut healthy = start();
+    let findings = under_load(address, || watch_pid(healthy.pid(), 3)).findings;
+    assert!(findings.is_empty(), "{findings:#?}");
+    healthy.signal(Signal::SIGTERM);
+    healthy.wait();
+
     let mut nginx = start();
     let recorder = under_load(address, || Recorder::start([&path]));
     under_load(address, || {

@@ -7,8 +7,9 @@ const SCRIPT: &str = "orders.py";
 const HOT: &str = "Order.read_attachment";
 
 #[test]
-fn collections_and_bytes_match_its_own_counts_within_the_budget() {
-    let command = [PYTHON, &workload(SCRIPT), "200000"];
+fn collections_and_bytes_match_its_own_counts_in_the_default_mode() {
+    // Python has no count of bytes, so their estimate needs some dozens of windows.
+    let command = [PYTHON, &workload(SCRIPT), "700000"];
     let run = record(&[], &command);
     run.assert_untouched(&command);
     let gc = &run.report.gc;
@@ -24,7 +25,7 @@ fn collections_and_bytes_match_its_own_counts_within_the_budget() {
 
 #[test]
 fn what_reaches_malloc_has_python_frames_and_the_rest_a_note() {
-    let run = record(&["--exact"], &[PYTHON, &workload(SCRIPT), "20000"]);
+    let run = record(&["--exact", "--min-size", "513"], &[PYTHON, &workload(SCRIPT), "20000"]);
     run.assert_exact(HOT);
     let stack = &run.report.site(HOT).stack;
     assert_eq!(chain(stack), "Order.read_attachment < serve < <module>");
@@ -46,4 +47,18 @@ fn small_objects_show_when_python_is_told_to_use_malloc() {
     let command = ["env", "PYTHONMALLOC=malloc", PYTHON, "-S", &workload(SCRIPT), "1000"];
     let run = record(&["--exact", "--min-size", "300"], &command);
     assert_eq!(run.report.allocated_by("größe").calls, 1000);
+}
+
+/// With perf links, seconds can pass in which no window times a pause.
+#[test]
+fn very_frequent_collections_are_counted_and_timed_on_either_kind_of_link() {
+    let script = format!("{WORKLOAD_SOURCES}/short_cycles.py");
+    for links in ["any", "perf"] {
+        let run =
+            record_with(&[("GCPROBE_LINKS", links)], &[], &["/usr/bin/python3.11", &script, "3"]);
+        let gc = &run.report.gc;
+        assert_near(links, gc.collections as f64, run.truth("collections"), 0.05);
+        let paused_share = gc.pause_ns.total as f64 / 1e9 / run.report.duration_s;
+        assert!((0.1..0.9).contains(&paused_share), "{links}: {paused_share}");
+    }
 }

@@ -223,6 +223,7 @@ fn mistakes_get_one_line_with_the_fix() {
         ("report v1.gcprobe --from 1m", "ends at 20 s"),
         ("report v1.gcprobe --pid 1", "without --pid"),
         ("report v1.gcprobe -o /dev/full", "No space left"),
+        ("diff v1.gcprobe v1.gcprobe -o ./v1.gcprobe --format text", "would be lost"),
         ("annotate v1.gcprobe missing", "--group-by function"),
         ("diff v1.gcprobe v1.gcprobe --format csv", "text, json or svg"),
     ] {
@@ -240,4 +241,29 @@ fn a_closed_pipe_ends_quietly() {
         let report = || command(&format!("report v1.gcprobe --format {format}"));
         assert_eq!(outcome(report().stdout(writer)), (0, outcome(&mut report()).1));
     }
+}
+
+#[test]
+fn annotate_takes_a_place_as_a_finding_or_a_compiler_prints_it() {
+    let by_name = stdout_of(&mut command("annotate v1.gcprobe new_buffer"));
+    for place in ["service.c:4", "./service.c:5", "/src/service.c:4:12", "/home/me/src/service.c:4"]
+    {
+        assert_eq!(
+            stdout_of(&mut command(&format!("annotate v1.gcprobe {place}"))),
+            by_name,
+            "{place}"
+        );
+    }
+    for place in ["vice.c:4", "service.c:900"] {
+        let said = refusal_of(&mut command(&format!("annotate v1.gcprobe {place}")));
+        assert!(said.contains("--group-by line"), "{said}");
+    }
+}
+
+#[test]
+fn a_check_can_be_per_unit_of_work() {
+    let code = |per| {
+        outcome(&mut command(&format!("diff v1.gcprobe v1.gcprobe --fail-over 10% --per {per}"))).0
+    };
+    assert_eq!(["100,200", "200,100", "1,000,2,000"].map(code), [0, 3, 2]);
 }

@@ -90,7 +90,7 @@ fn a_signal_ends_the_recording_whole_and_leaves_the_service_running() {
         let mut recorder = recorder_with_a_tick(&service);
         recorder.gcprobe.signal(signal);
         recorder.gcprobe.succeed();
-        assert!(recorder.gcprobe.stderr().contains("nothing wrong found"));
+        assert!(recorder.gcprobe.stderr().contains("; watched "));
         assert_eq!(warnings_on(&recorder.file()).unwrap(), "");
     }
     assert!(!service.has_ended());

@@ -1,110 +1,25 @@
-//! The HTML report in a real browser, driven through Chromium's DevTools pipe.
+//! The HTML report in a real browser.
 
-use std::{
-    io::{BufRead, BufReader, Write},
-    process::{Child, ChildStdout, Command, Stdio},
-};
-
-use serde_json::{Value, json};
+use serde_json::json;
+use tempfile::TempDir;
 
 use crate::{
     reports::{MARKUP, command},
-    support::{stdout_of, take_turn},
+    support::{Browser, stdout_of},
 };
 
-struct Browser {
-    process: Child,
-    messages: BufReader<ChildStdout>,
-    session: Option<Value>,
-    events: Vec<Value>,
-    _profile: tempfile::TempDir,
-}
-
-impl Browser {
-    fn open(url: &str) -> Self {
-        take_turn();
-        let profile = tempfile::tempdir().unwrap();
-        let mut process = Command::new("sh")
-            // The pipe is descriptors 3 and 4. The timeout turns a hang into a failure.
-            .args(["-c", r#"exec timeout 120 chromium "$@" 3<&0 4>&1 >/dev/null"#, "sh"])
-            .args(["--headless", "--remote-debugging-pipe", "--disable-gpu", "--no-first-run"])
-            .args(["--disable-background-networking", "--disable-component-update"])
-            .args(["--disable-sync", "--disable-quic"])
-            .args(nix::unistd::geteuid().is_root().then_some("--no-sandbox"))
-            .arg(format!("--user-data-dir={}", profile.path().display()))
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null())
-            .spawn()
-            .unwrap();
-        let messages = BufReader::new(process.stdout.take().unwrap());
-        let mut browser =
-            Self { process, messages, session: None, events: Vec::new(), _profile: profile };
-        let target = browser.call("Target.createTarget", json!({"url": "about:blank"}));
-        let attach = json!({"targetId": target["targetId"], "flatten": true});
-        browser.session = Some(browser.call("Target.attachToTarget", attach)["sessionId"].take());
-        for domain in ["Page", "Runtime", "Log", "Network"] {
-            browser.call(&format!("{domain}.enable"), json!({}));
-        }
-        browser.call("Page.navigate", json!({"url": url}));
-        browser.evaluate("new Promise(done => document.readyState == 'complete' ? done() : onload = () => done())");
-        browser
-    }
-
-    fn call(&mut self, method: &str, parameters: Value) -> Value {
-        let mut request = json!({"id": 1, "method": method, "params": parameters});
-        if let Some(session) = &self.session {
-            request["sessionId"] = session.clone();
-        }
-        write!(self.process.stdin.as_ref().unwrap(), "{request}\0")
-            .expect("chromium must be installed");
-        loop {
-            let mut bytes = Vec::new();
-            self.messages.read_until(0, &mut bytes).unwrap();
-            assert_eq!(bytes.pop(), Some(0), "chromium ended, or is not installed");
-            let mut message: Value = serde_json::from_slice(&bytes).unwrap();
-            if message["id"] == 1 {
-                assert_eq!(message["error"], Value::Null, "{method}");
-                return message["result"].take();
-            }
-            self.events.push(message);
-        }
-    }
-
-    fn evaluate(&mut self, script: &str) -> Value {
-        let parameters = json!({"expression": script, "returnByValue": true, "awaitPromise": true});
-        let mut outcome = self.call("Runtime.evaluate", parameters);
-        assert_eq!(outcome["exceptionDetails"], Value::Null, "{script}");
-        outcome["result"]["value"].take()
-    }
-
-    /// The text of each visible element that a selector finds.
-    fn texts(&mut self, selector: &str) -> Vec<String> {
-        let found = format!("[...document.querySelectorAll({selector:?})]");
-        let script = format!("{found}.filter(e => e.checkVisibility()).map(e => e.textContent)");
-        serde_json::from_value(self.evaluate(&script)).unwrap()
-    }
-
-    fn click(&mut self, selector: &str, text: &str) {
-        let found = format!("[...document.querySelectorAll({selector:?})]");
-        self.evaluate(&format!("{found}.find(e => e.textContent == {text:?}).click()"));
-    }
-}
-
-impl Drop for Browser {
-    fn drop(&mut self) {
-        // Waiting closes the pipe, and that ends Chromium.
-        _ = self.process.wait();
-    }
+/// Of a fixture, with the folder that it is in.
+fn page_of(arguments: &str) -> (Browser, TempDir) {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("report.html");
+    stdout_of(command(&format!("report {arguments} -o")).arg(&path));
+    (Browser::open(&format!("file://{}", path.display())), folder)
 }
 
 #[test]
 fn the_page_sorts_searches_and_zooms_offline() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("report.html");
-    stdout_of(command("report v1.gcprobe --with-source --source-root . -o").arg(&path));
-    let url = format!("file://{}", path.display());
-    let mut page = Browser::open(&url);
+    let (mut page, folder) = page_of("v1.gcprobe --metric bytes --with-source --source-root .");
+    let url = format!("file://{}/report.html", folder.path().display());
 
     assert!(page.texts("#sites code").contains(&MARKUP.into()));
     assert!(page.texts("#flame div").contains(&MARKUP.into()));
@@ -146,4 +61,91 @@ fn the_page_sorts_searches_and_zooms_offline() {
 fn the_page_has_no_source_unless_asked() {
     let page = stdout_of(&mut command("report v1.gcprobe --format html"));
     assert!(page.contains("/src/service.c") && page.contains("--with-source adds their text"));
+}
+
+#[test]
+fn all_works_by_keyboard_and_the_header_hides_no_focus() {
+    let (mut page, _folder) = page_of("v1.gcprobe --metric bytes");
+    page.resize(500, 600);
+    let is_hidden = "(it => it.closest('main') && it.getBoundingClientRect().top < \
+        document.querySelector('nav').offsetHeight)(document.activeElement)";
+    let has_focus = |page: &mut Browser, selector: &str| {
+        page.evaluate(&format!("document.activeElement.matches({selector:?})")) == true
+    };
+    let go_to = |page: &mut Browser, key, selector| {
+        let reached = (0..100).any(|_| {
+            page.press(key);
+            assert_ne!(page.evaluate(is_hidden), true, "on the way to {selector}");
+            has_focus(page, selector)
+        });
+        assert!(reached, "{selector}");
+    };
+    go_to(&mut page, "Tab", ".chart");
+    page.press("ArrowRight");
+    assert!(page.texts(".chart output")[0].ends_with("at 0:00"));
+
+    go_to(&mut page, "Tab", "#flame");
+    ["ArrowDown", "ArrowDown", "Enter"].iter().for_each(|key| page.press(key));
+    assert_eq!(
+        page.texts("#flame div"),
+        ["all", "main", "poll_selector", "read_channel", "new_buffer"]
+    );
+    page.press("Escape");
+    assert!(page.texts("#flame div").contains(&"walk".into()));
+
+    go_to(&mut page, "Tab", "#sites .opens");
+    page.press("Enter");
+    assert_eq!(page.texts("#sites li")[0], "new_buffer (service.c:4)");
+    go_to(&mut page, "Tab", "#lookups .opens");
+    go_to(&mut page, "Shift+Tab", ".chart");
+}
+
+#[test]
+fn a_search_leaves_the_page_in_place_and_says_when_nothing_matches() {
+    let (mut page, _folder) = page_of("v1.gcprobe");
+    page.evaluate("scrollTo(0, 300); document.getElementById('search').focus()");
+    for text in ["n", "o such function"] {
+        page.call("Input.insertText", json!({"text": text}));
+        page.settle();
+        assert_eq!(page.evaluate("scrollY"), 300);
+    }
+    assert_eq!(page.texts("#no-match"), ["No function matches."]);
+    assert_eq!(page.texts("#sites .problem"), ["No row matches the search."]);
+}
+
+#[test]
+fn nothing_is_cut_off_in_a_narrow_window_or_in_print() {
+    let (mut page, _folder) = page_of("v1.gcprobe --with-source --source-root .");
+    page.evaluate("document.querySelectorAll('.opens').forEach(row => row.click())");
+    let cut = "[...document.querySelectorAll('html, .card, .caveats')].filter(it => \
+        it.scrollWidth > it.clientWidth + 1 || (it.tagName != 'HTML' && it.scrollHeight > it.clientHeight + 1)\
+        ).map(it => it.innerText.slice(0, 60))";
+    for (media, width) in [("screen", 360), ("screen", 800), ("print", 720), ("print", 1100)] {
+        page.call("Emulation.setEmulatedMedia", json!({"media": media}));
+        page.resize(width, 800);
+        assert_eq!(page.evaluate(cut), json!([]), "{media}, {width} px");
+    }
+}
+
+#[test]
+fn it_opens_on_the_metric_of_its_finding_and_its_parts_agree() {
+    for (name, metric, chart, tile) in [
+        ("leak", "Live bytes", "Live bytes", "Not yet freed"),
+        ("lookup", "Time in lookups", "Time in lookups", "Time in lookups"),
+        ("storm", "Collection pauses", "Time paused", "Time paused"),
+    ] {
+        let (mut page, _folder) = page_of(&format!("released/f173192-{name}.gcprobe"));
+        assert_eq!(page.texts("#metrics [aria-pressed=true]"), [metric]);
+        assert!(page.texts(".chart figcaption")[0].starts_with(chart));
+        let tiles = page.texts(".tiles .card > :is(:first-child, strong)");
+        let figure = &tiles[tiles.iter().position(|it| it == tile).unwrap() + 1];
+        let all = page.texts("#flame-status").remove(0);
+        match name {
+            "leak" => assert_eq!(all, format!("all: {figure}, 100%")),
+            "storm" => {
+                assert_eq!(page.texts("#collections .share"), [figure.trim_start_matches('~')])
+            }
+            _ => assert!(page.texts("#lookups tbody").concat().contains("dladdr")),
+        }
+    }
 }

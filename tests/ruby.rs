@@ -12,7 +12,7 @@ fn objects(report: &Report, is_wanted: impl Fn(&Site) -> bool) -> f64 {
 }
 
 #[test]
-fn collections_and_objects_match_its_own_counts_within_the_budget() {
+fn collections_and_objects_match_its_own_counts_in_the_default_mode() {
     let command = ["/usr/bin/ruby", &workload(SCRIPT), "800000"];
     let run = record(&[], &command);
     run.assert_untouched(&command);

@@ -151,3 +151,17 @@ fn a_unit_is_followed_when_a_restart_makes_its_cgroup_anew() {
     let cgroup = Cgroup::create(&unit);
     assert_chooses(recorder, &mut cgroup.start_service(), &mut Obedient::start());
 }
+
+#[test]
+fn a_process_that_leaves_the_cgroup_is_let_go() {
+    let cgroup = Cgroup::create(&format!("gcprobe-leaving-{}", std::process::id()));
+    let (mut leaving, mut staying) = (cgroup.start_service(), cgroup.start_service());
+    let recorder = Recorder::start(["--exact", "--cgroup", cgroup.0.to_str().unwrap()]);
+    leaving.obey("work");
+    fs::write(cgroup.0.join("cgroup.procs"), staying.pid().to_string()).unwrap();
+    fs::write(cgroup.0.with_file_name("cgroup.procs"), leaving.pid().to_string()).unwrap();
+    wait_until("its probes to go", || breakpoints_in(leaving.pid()) == 0);
+    leaving.obey("work");
+    staying.obey("work");
+    assert_eq!(recorder.stop().report.allocated_by("handle_request").calls, 2 * WORK_CALLS);
+}

@@ -201,6 +201,7 @@ fn it_is_read_only_and_outlasts_idle_and_greedy_clients() {
     wait_until("the ninth to be refused", || {
         server.metric("gcprobe_refused_requests_total") == 1.0
     });
+    assert_eq!(status(address, "GET /debug/pprof/profile?seconds=1"), "200");
     drop(waiting);
     wait_until("a profile again", || {
         status(address, "GET /debug/pprof/profile?seconds=1") == "200"
@@ -250,5 +251,35 @@ fn the_capture_begins_anew_before_its_tables_are_full() {
     let before = server.metric("gcprobe_allocations_total");
     assert!(before > 100_000.0, "{before}");
     wait_until("more calls", || server.metric("gcprobe_allocations_total") > before + 1000.0);
+    assert!(server.metric("gcprobe_unwatched_seconds_total") > 0.0);
+    let exact = r#"gcprobe_allocations_total{function="take",runtime="glibc",accuracy="exact"}"#;
+    let before = server.metric(exact);
+    wait_until("exact calls again", || server.metric(exact) > before + 1000.0);
     server.stop();
+}
+
+#[test]
+fn growing_memory_has_live_bytes_by_function_and_its_parts() {
+    let service = ready(Command::new(workload("hoard")).arg("large"));
+    let server = Server::start(["--pid", &service.pid().to_string()]);
+    let live = || server.metric("gcprobe_live_bytes{function=\"load_tile\"");
+    wait_until("live bytes", || live() > 4e6);
+    assert!(server.metric("gcprobe_target_memory_bytes{part=\"in_use\"") > 1e6);
+    server.stop();
+}
+
+#[test]
+fn a_target_that_is_killed_leaves_a_line() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = install(workload("obedient"), folder.path().join("service"));
+    let service = Obedient::start_at(&path);
+    let pid = service.pid();
+    let [by_path, mut by_pid] =
+        [path.display().to_string(), format!("--pid={pid}")].map(|it| Server::start([it]));
+    wait_until("a tick", || by_path.metric("gcprobe_target_processes") == 1.0);
+    drop(service);
+    let line = format!("pid {pid} (service) has ended");
+    wait_until("the line", || by_path.gcprobe.stderr().contains(&line));
+    by_pid.gcprobe.succeed();
+    assert!(by_pid.gcprobe.stderr().contains("the target has ended"));
 }

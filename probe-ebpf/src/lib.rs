@@ -4,8 +4,12 @@
 //! decided in user space, so the programs know no runtime.
 #![no_std]
 
+pub mod arch;
+mod repeats;
 mod walker;
 
+pub use arch::PATH_REGISTERS;
+pub use repeats::*;
 pub use walker::*;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
@@ -13,52 +17,33 @@ pub const MAX_POINTS: u32 = 8192;
 pub const MAX_STACK_BYTES: u32 = 64 << 10;
 pub const TEXT_BYTES: usize = 256;
 pub const PEEKS: usize = 4;
+/// The smallest page of any machine. A larger one is treated as several of these.
 pub const PAGE_BYTES: u64 = 4096;
 
 /// The probe time, on average, that one [`Charge`] stands for.
-pub const CHARGE_NS: u32 = 100_000;
+pub const CHARGE_NS: u32 = 25_000;
 /// The probe time on one CPU that wakes the governor. Each waking may take the target off its CPU,
 /// which would distort a window.
 pub const WAKE_NS: u32 = 800_000;
 
-/// An index into the kernel's x86-64 `struct pt_regs`.
+/// An index into the registers that the kernel saves for a thread. [`arch`] names them.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 pub struct Register(pub u8);
 
 impl Register {
-    pub const R15: Self = Self(0);
-    pub const R14: Self = Self(1);
-    pub const R13: Self = Self(2);
-    pub const R12: Self = Self(3);
-    pub const RBP: Self = Self(4);
-    pub const RBX: Self = Self(5);
-    pub const R11: Self = Self(6);
-    pub const R10: Self = Self(7);
-    pub const R9: Self = Self(8);
-    pub const R8: Self = Self(9);
-    pub const RAX: Self = Self(10);
-    pub const RCX: Self = Self(11);
-    pub const RDX: Self = Self(12);
-    pub const RSI: Self = Self(13);
-    pub const RDI: Self = Self(14);
-    pub const RIP: Self = Self(16);
-    pub const RSP: Self = Self(19);
     pub const NONE: Self = Self(u8::MAX);
-    /// Two slots that mean nothing to us otherwise. A [`Cookie::BUMP`] has the allocation pointer in
-    /// the first, and the address of the object before the one being made in the second.
-    pub const TOP: Self = Self(15);
-    pub const PREVIOUS_OBJECT: Self = Self(17);
-
-    /// The integer arguments of the C calling convention.
-    pub const ARGUMENTS: [Self; 6] =
-        [Self::RDI, Self::RSI, Self::RDX, Self::RCX, Self::R8, Self::R9];
-    pub const RESULT: Self = Self::RAX;
 }
 
 #[repr(transparent)]
-#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
-pub struct Registers(pub [u64; 21]);
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+pub struct Registers(pub [u64; arch::REGISTERS]);
+
+impl Default for Registers {
+    fn default() -> Self {
+        Self([0; arch::REGISTERS])
+    }
+}
 
 impl Registers {
     pub fn get(&self, register: Register) -> Option<u64> {
@@ -66,11 +51,11 @@ impl Registers {
     }
 
     pub fn ip(&self) -> u64 {
-        self.0[Register::RIP.0 as usize]
+        self.0[Register::IP.0 as usize]
     }
 
     pub fn sp(&self) -> u64 {
-        self.0[Register::RSP.0 as usize]
+        self.0[Register::SP.0 as usize]
     }
 }
 
@@ -80,11 +65,14 @@ impl Registers {
 pub struct Cookie(pub u64);
 
 impl Cookie {
+    /// The pid of a link that processes share. Its events have the pid of the one that was hit.
+    pub const ANY_PID: u32 = 0;
     /// The window of a probe that stays armed.
     pub const CONTINUOUS: u16 = 0;
     /// The point of a CPU sample.
     pub const CPU_SAMPLE: u16 = u16::MAX;
-    /// The point of a write to a watched allocation pointer.
+    /// The point of a write to a watched allocation pointer. [`Register::TOP`] has that pointer, and
+    /// [`Register::PREVIOUS_OBJECT`] the address of the object before the one being made.
     pub const BUMP: u16 = u16::MAX - 1;
 
     pub const fn new(pid: u32, point: u16, window: u16) -> Self {
@@ -151,6 +139,12 @@ impl Point {
     pub const LOAD_RESULT: u8 = 8;
     /// Only the lower 32 bits of the size count.
     pub const NARROW_SIZE: u8 = 16;
+    /// `text` holds the address of a new block, and a [`PreviousBlock`] takes the place of the text.
+    pub const COPY_PREVIOUS_BLOCK: u8 = 32;
+    /// The entry of an allocation function, whose [`Repeats`] can be counted.
+    pub const ALLOCATES: u8 = 64;
+    /// After it, the same address may mean other code.
+    pub const LOADS_CODE: u8 = 128;
 
     pub const EMPTY: Self = Self {
         min_size: 0,
@@ -180,6 +174,7 @@ pub struct Event {
     pub flags: u8,
     /// With any, the stack was copied only as far as the interpreter's innermost loop.
     pub source_frames: u8,
+    pub repeats: Repeats,
     pub peeks: [u64; PEEKS],
     pub registers: Registers,
 }
@@ -189,6 +184,18 @@ impl Event {
     pub const FILTERED: u8 = 1;
     /// The stack's end was not known, so as much as possible was copied.
     pub const BLIND_COPY: u8 = 2;
+    /// The ring was half full, so only the innermost frames were copied.
+    pub const CUT_SHORT: u8 = 4;
+    /// A CPU sample that found the thread in a system call, a fault or a trap.
+    pub const IN_KERNEL: u8 = 8;
+}
+
+/// The start of the block that a thread was given before this one, and has filled in since.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+pub struct PreviousBlock {
+    pub address: u64,
+    pub words: [u64; 6],
 }
 
 /// Probe time on one CPU, laid on the hit that took it over the mark. A probe's share of the
@@ -211,6 +218,6 @@ pub struct Lost {
 /// The key under which the end of the stack that `sp` is in gets remembered. It goes by page,
 /// not by thread, so that coroutines have ends of their own.
 pub const fn stack_key(pid: u32, sp: u64) -> u64 {
-    // Pids have 22 bits, and user addresses 47 unless a program asks for more.
+    // Pids have 22 bits, and user addresses at most 48 unless a program asks for more.
     (pid as u64) << 42 ^ (sp / PAGE_BYTES)
 }

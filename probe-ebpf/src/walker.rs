@@ -63,7 +63,19 @@ pub struct FrameLayout {
     pub position: u16,
     /// In a function's description.
     pub stamp: u16,
-    pub padding: [u16; 3],
+    pub flags: u16,
+    pub padding: [u16; 2],
+}
+
+impl FrameLayout {
+    /// The anchor is the thread's `pthread_t`, which lies at the top of its stack. The main thread's
+    /// does not, and that thread is taken to be the last in the list. Where the innermost loop is
+    /// must then be found by unwinding.
+    pub const ANCHOR_IS_STACK_TOP: u16 = 1;
+    /// A position is a 32-bit index that starts at -1. It arrives with `INDEX_BIAS` added, since
+    /// position 0 means a function without bytecode.
+    pub const POSITION_IS_INDEX: u16 = 2;
+    pub const INDEX_BIAS: u32 = 2;
 }
 
 /// The interpreter of one process.

@@ -20,7 +20,7 @@ pub trait Control: Send + Sync {
     fn stop(&self);
 
     /// Its tables of stacks are half full. Once they are full, new stacks are all `(other)`.
-    fn is_crowded(&self) -> bool;
+    fn is_half_full(&self) -> bool;
 
     /// Removes every probe, stops gcprobe as Ctrl-Z does, and returns once it is continued.
     fn suspend(&self);

@@ -7,6 +7,7 @@ mod cli;
 mod diagnose;
 mod elf;
 mod feed;
+mod heap;
 mod kernel;
 mod owner;
 mod profile;

@@ -43,10 +43,15 @@ pub struct Draft {
 
 impl Draft {
     pub fn new(path: &Path, force: bool) -> Result<Self> {
-        Self::open(path, force).with_context(|| format!("cannot write {}", path.display()))
+        Self::open(path, force, 0o666).with_context(|| format!("cannot write {}", path.display()))
     }
 
-    fn open(path: &Path, force: bool) -> Result<Self> {
+    /// One that only its owner may read.
+    pub fn private(path: &Path) -> Result<Self> {
+        Self::open(path, false, 0o600).with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    fn open(path: &Path, force: bool, mode: u32) -> Result<Self> {
         if let Some(file) = open_stream(path)? {
             return Ok(Self { file, path: path.into(), created: None });
         }
@@ -61,7 +66,7 @@ impl Draft {
                 path.with_file_name(format!(".gcprobe-{:016x}", fastrand::u64(..)))
             }
         };
-        let file = File::create_new(&created)?;
+        let file = File::options().write(true).create_new(true).mode(mode).open(&created)?;
         let draft = Self { file, path: path.into(), created: Some(created) };
         give_to_sudo_caller(&draft.file)?;
         Ok(draft)

@@ -1,7 +1,7 @@
 //! Source files, read with no more rights than the target's owners have.
 //!
 //! A path comes from the target's debug information, so it could name anything: a secret,
-//! a device, a pipe that never ends.
+//! a device, a pipe that never ends. A container's path is never read on the host.
 
 use std::{
     collections::BTreeSet,
@@ -12,6 +12,7 @@ use std::{
         unix::fs::MetadataExt,
     },
     path::{Component, Path, PathBuf},
+    sync::Arc,
     thread,
 };
 
@@ -23,7 +24,11 @@ use nix::{
     unistd::{Uid, User, geteuid, getgrouplist},
 };
 
-use crate::{profile::Totals, show, target::reopen_regular};
+use crate::{
+    profile::{Root, Summary},
+    show,
+    target::{open_regular_in, open_root, reopen_regular},
+};
 
 const MAX_SOURCE_BYTES: u64 = 8 << 20;
 const NOBODY: u32 = 65534;
@@ -34,17 +39,29 @@ pub struct Sources {
     root: Option<PathBuf>,
     /// Never empty.
     owners: BTreeSet<u32>,
+    /// If there are any, the host is left out: no path says which process it came from.
+    pub containers: BTreeSet<Arc<Root>>,
+}
+
+/// Where a path is followed from.
+#[derive(Clone, Copy)]
+enum Start<'a> {
+    Host,
+    Below(&'a Path),
+    /// No link leads out of it.
+    Inside(&'a File, &'a Path),
 }
 
 impl Sources {
     /// `root` is a folder to look in first. A file must be readable by the owner of every process.
-    pub fn new(root: Option<&Path>, totals: &Totals) -> Self {
+    pub fn new(root: Option<&Path>, totals: &Summary) -> Self {
         let mut owners: BTreeSet<_> =
             totals.processes.values().map(|process| process.uid).collect();
         if owners.is_empty() {
             owners.insert(NOBODY);
         }
-        Self { root: root.map(Into::into), owners }
+        let containers = totals.processes.values().filter_map(|it| it.root.clone()).collect();
+        Self { root: root.map(Into::into), owners, containers }
     }
 
     /// A file's lines, with tabs as spaces and already passed through `show::text`.
@@ -58,10 +75,49 @@ impl Sources {
 
     fn read_bytes(&self, path: &Path) -> Result<Vec<u8>> {
         let moved = self.root.as_deref().and_then(|root| Some((root, tail_under(root, path)?)));
-        let (root, path) = moved.as_ref().map_or((None, path), |(root, tail)| (Some(*root), tail));
+        match (moved, self.containers.is_empty()) {
+            (Some((root, tail)), true) => self.read_from(Start::Below(root), &tail),
+            // It may be a copy of the container's files, links and all.
+            (Some((root, tail)), false) => {
+                self.read_from(Start::Inside(&File::open(root)?, root), &tail)
+            }
+            (None, true) => self.read_from(Start::Host, path),
+            (None, false) => self.read_in_containers(path),
+        }
+    }
+
+    fn read_in_containers(&self, path: &Path) -> Result<Vec<u8>> {
+        let mut tried = BTreeSet::new();
+        let mut found = Err(anyhow!(
+            "it is a path in a container or sandbox that has ended, or is out of reach; say where \
+             the sources are with --source-root"
+        ));
+        for root in &self.containers {
+            let Some((folder, way)) =
+                (!tried.contains(&root.id)).then(|| open_root(root)).flatten()
+            else {
+                continue;
+            };
+            tried.insert(&root.id);
+            match (&found, self.read_from(Start::Inside(&folder, &way), path)) {
+                (Ok(first), Ok(second)) => ensure!(
+                    *first == second,
+                    "it differs from one container to the next; choose a process with --pid"
+                ),
+                (Ok(_), Err(_)) => {}
+                (Err(_), read) => found = read,
+            }
+        }
+        found
+    }
+
+    fn read_from(&self, start: Start, path: &Path) -> Result<Vec<u8>> {
         let mut handle = None;
         for &owner in &self.owners {
-            let found = find_as(owner, root, path).map_err(|error| match error.kind() {
+            let found = find_as(owner, start, path).map_err(|error| match error.kind() {
+                io::ErrorKind::NotFound if !self.containers.is_empty() => {
+                    anyhow!("it is not in the target's own root; say where with --source-root")
+                }
                 io::ErrorKind::NotFound => anyhow!("it is not there; say where with --source-root"),
                 io::ErrorKind::PermissionDenied => {
                     anyhow!("the target's owner (uid {owner}) may not read it")
@@ -95,10 +151,17 @@ fn tail_under(root: &Path, path: &Path) -> Option<PathBuf> {
     tails.find(|tail| root.join(tail).is_file())
 }
 
-/// The user vouches for `root`, so the folders above it need not be open to `owner`.
-fn find_as(owner: u32, root: Option<&Path>, path: &Path) -> io::Result<File> {
-    let folder = root.map(File::open).transpose()?;
-    let open = || open_regular(folder.as_ref().map_or(AT_FDCWD, |folder| folder.as_fd()), path);
+/// The folders above `start` need not be open to `owner`.
+fn find_as(owner: u32, start: Start, path: &Path) -> io::Result<File> {
+    let (root, folder) = match start {
+        Start::Host => (None, None),
+        Start::Below(root) => (Some(root), Some(File::open(root)?)),
+        Start::Inside(_, root) => (Some(root), None),
+    };
+    let open = || match start {
+        Start::Inside(folder, _) => open_regular_in(folder, path),
+        _ => open_regular(folder.as_ref().map_or(AT_FDCWD, |folder| folder.as_fd()), path),
+    };
     if owner == 0 || owner == geteuid().as_raw() {
         open()
     } else if geteuid().is_root() {
@@ -167,7 +230,8 @@ mod tests {
     const STRANGER: u32 = 54321;
 
     fn read(root: &Path, path: &str) -> Result<Vec<String>, String> {
-        let sources = Sources { root: Some(root.into()), owners: [0, STRANGER].into() };
+        let (owners, containers) = ([0, STRANGER].into(), BTreeSet::new());
+        let sources = Sources { root: Some(root.into()), owners, containers };
         sources.read(path).map_err(|error| format!("{error:#}"))
     }
 

@@ -1,7 +1,12 @@
 //! What every end-to-end test needs: the workloads, gcprobe, and ways to wait for them.
 
 mod breakpoints;
+mod browser;
+mod census;
+mod growth;
+mod malloc;
 mod obedient;
+mod postgres;
 mod process;
 mod recording;
 mod report;
@@ -17,13 +22,20 @@ use std::{
 };
 
 pub use breakpoints::*;
+pub use browser::*;
+pub use census::*;
+pub use growth::*;
+pub use malloc::*;
 pub use obedient::*;
+pub use postgres::*;
 pub use process::*;
 pub use recording::*;
 pub use report::*;
 pub use terminal::*;
 
 pub const WORKLOAD_SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/workloads");
+/// The values of `GCPROBE_LINKS` for each kind of link.
+pub const LINKS: [&str; 2] = ["", "perf"];
 /// The longest that anything is waited for. Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(60);
 

@@ -43,6 +43,13 @@ impl Obedient {
         assert!(!self.0.has_ended(), "it ended at {order}: {}", self.0.stderr());
     }
 
+    /// Its collector's own count.
+    #[track_caller]
+    pub fn collections(&mut self) -> u64 {
+        self.obey("count");
+        self.0.stdout().split_whitespace().nth_back(1).unwrap().parse().unwrap()
+    }
+
     #[track_caller]
     pub fn attach(&self, options: &[&str]) -> Recorder {
         Recorder::start([options, &["--pid", &self.pid().to_string()]].concat())

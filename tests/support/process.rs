@@ -99,3 +99,18 @@ pub fn refusal_of(command: &mut Command) -> String {
     assert!(said.starts_with("gcprobe: ") && said.lines().count() == 1, "{said}");
     said
 }
+
+/// Stops a process, and gives its runtime's own count of collections as gcprobe reads it.
+#[track_caller]
+pub fn own_collections(process: &Running) -> Option<u64> {
+    process.signal(Signal::SIGSTOP);
+    let found = stdout_of(super::gcprobe().args(["probes", "--pid", &process.pid().to_string()]));
+    let line =
+        found.lines().find(|line| line.contains("own counters") && line.contains("collections"))?;
+    line.split_once(": ")?.1.split(' ').next()?.parse().ok()
+}
+
+/// As `ps` shows it: `T` when it is stopped.
+pub fn state_of(pid: u32) -> Option<char> {
+    Some(procfs::process::Process::new(pid as i32).ok()?.stat().ok()?.state)
+}

@@ -110,6 +110,15 @@ impl Recording {
         self.truth["sites"].as_object().unwrap().keys().map(String::as_str)
     }
 
+    /// Checks a function's calls against the workload's own count.
+    #[track_caller]
+    pub fn assert_within_factor(&self, function: &str, factor: f64) {
+        let seen = self.report.allocated_by(function);
+        let ratio = seen.calls as f64 / self.truth(&format!("sites/{function}/calls"));
+        assert!((1.0 / factor..=factor).contains(&ratio), "{function}: {ratio} times, {seen:?}");
+        assert!(seen.accuracy != Accuracy::AtLeast || ratio <= 1.0, "{function}: {seen:?}");
+    }
+
     /// Checks that a function's calls and bytes are the workload's own, and are called exact.
     #[track_caller]
     pub fn assert_exact(&self, function: &str) {
@@ -126,4 +135,27 @@ impl Recording {
 /// A workload's own account, from all that it printed.
 pub fn account_in(stdout: &str) -> Value {
     stdout.lines().last().and_then(|line| serde_json::from_str(line).ok()).unwrap_or_default()
+}
+
+/// Starts a workload, and waits until it says that it is ready.
+#[track_caller]
+pub fn ready(command: &mut Command) -> Running {
+    let mut service = Running::start(command);
+    wait_until("the workload's start-up", || {
+        assert!(!service.has_ended(), "{}{}", service.stdout(), service.stderr());
+        service.stdout().contains("ready")
+    });
+    service
+}
+
+#[track_caller]
+pub fn watch_pid(pid: u32, seconds: u32) -> Report {
+    Recorder::start([format!("--pid={pid}"), format!("--duration={seconds}s")]).finish().report
+}
+
+/// Attaches to a workload once it is ready, and then kills it.
+#[track_caller]
+pub fn watch(command: &mut Command, seconds: u32) -> Report {
+    let service = ready(command);
+    watch_pid(service.pid(), seconds)
 }

@@ -23,7 +23,16 @@ SITE void shrink_to_nothing(void) { sink = malloc(7000); sink = realloc(sink, 0)
 SITE void hand_over(void) { for (int i = 0; i < BLOCKS; i++) shared[i] = malloc(2000); }
 SITE void *free_most(void *unused) { for (int i = 10; i < BLOCKS; i++) free(shared[i]); return unused; }
 SITE void aligned(void) { for (int i = 0; i < BLOCKS; i++) { if (posix_memalign(&kept, 64, 640)) abort(); if (i % 2) free(kept); } }
-SITE void fleeting(void) { for (int i = 0; i < BLOCKS; i++) free(sink = malloc(300)); }
+/* Prints how many of its blocks were gone within a millisecond. */
+SITE void fleeting(void) {
+    int quick = 0;
+    for (int i = 0; i < BLOCKS; i++) {
+        double start = now();
+        free(sink = malloc(300));
+        quick += now() - start < 1e-3;
+    }
+    printf("%d\n", quick);
+}
 
 int main(void) {
     for (int i = 0; i < BLOCKS; i++) early[i] = malloc(500);

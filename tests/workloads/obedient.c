@@ -1,12 +1,16 @@
 /* A service that does what each line of its input says, and then echoes the line.
  *
  *   work       it and each of its workers take 100 blocks of 4000 bytes in handle_request
+ *   sip        it takes one block in take_one
  *   storm      they allocate as fast as they can in flood, with short naps, for 3 seconds
  *   fork N     start N workers
  *   reuse      end the one worker, and start another with the same pid
+ *   retire     end the latest worker
+ *   claim PID  start a worker with that pid
  *   brood N    start N children, one after the other, that end at once
  *   load       dlopen Boehm GC; unload closes it
  *   collect    take 100 blocks of 64 KiB from it in use_collector, and collect 5 times
+ *   count      print how many collections it has made in all
  *   sandbox    from now on, die at any system call that `work` does not need */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -26,6 +30,8 @@ static pid_t last_worker;
 static void *collector;
 
 SITE void handle_request(void) { for (int i = 0; i < 100; i++) free(sink = malloc(4000)); }
+
+SITE void take_one(void) { free(sink = malloc(64)); sink = 0; }
 
 SITE void flood(void) {
     for (double start = now(); now() - start < 3; usleep(5000))
@@ -72,8 +78,11 @@ SITE void obey(const char *line) {
         perform(*line);
         for (int i = 0; i < worker_count; i++) recv(workers[i], &(char){0}, 1, 0);
     }
+    if (IS("sip")) take_one();
     if (IS("fork")) while (count--) start_worker(0);
     if (IS("reuse")) { close(workers[--worker_count]); wait(NULL); start_worker(last_worker); }
+    if (IS("retire")) { close(workers[--worker_count]); wait(NULL); }
+    if (IS("claim")) start_worker(count);
     if (IS("brood")) while (count--) { if (fork()) wait(NULL); else _exit(0); }
     if (IS("load")) {
         if (!(collector = dlopen("libgc.so.1", RTLD_NOW))) abort();
@@ -81,6 +90,7 @@ SITE void obey(const char *line) {
     }
     if (IS("unload")) dlclose(collector);
     if (IS("collect")) use_collector();
+    if (IS("count")) printf("%zu ", ((size_t (*)(void))dlsym(collector, "GC_get_gc_no"))());
     if (IS("sandbox")) sandbox();
 }
 

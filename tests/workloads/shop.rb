@@ -34,7 +34,7 @@ def serve(rounds)
     build_receipt(id)
     read_attachment if id % 20_000 == 0
     step = 0
-    checksum = (checksum * 31 + (step += 1)) & 0xffffff while step < 20
+    checksum = ((checksum * 31) + (step += 1)) & 0xffffff while step < 20
     id += 1
   end
   checksum

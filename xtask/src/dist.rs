@@ -1,4 +1,4 @@
-//! Builds what is handed out: one static binary, and a Debian package of it.
+//! Builds what is handed out: for each architecture a static binary, and a Debian package of it.
 
 use std::{
     fs,
@@ -8,9 +8,14 @@ use std::{
 
 use anyhow::{Result, ensure};
 
-use crate::shell::{self, Run};
+use crate::{
+    architecture::{self, Architecture},
+    shell::{self, Run},
+};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// The development profile: its dependencies are built already, and it keeps up with a flood.
+pub const QUICKLY: [&str; 1] = ["--config=.cargo/config.toml"];
 
 /// Each with its place in the package.
 const FILES: &[(&str, &str)] = &[
@@ -21,8 +26,9 @@ const FILES: &[(&str, &str)] = &[
     ("packaging/gcprobe.default", "etc/default/gcprobe"),
     ("packaging/gcprobe.service", "lib/systemd/system/gcprobe.service"),
     ("packaging/debian/copyright", "usr/share/doc/gcprobe/copyright"),
+    ("packaging/debian/changelog", "usr/share/doc/gcprobe/changelog"),
+    ("packaging/debian/lintian-overrides", "usr/share/lintian/overrides/gcprobe"),
     ("packaging/prometheus", "usr/share/doc/gcprobe/examples"),
-    ("LICENSE-APACHE", "usr/share/doc/gcprobe/LICENSE-APACHE"),
     ("LICENSE-MIT", "usr/share/doc/gcprobe/LICENSE-MIT"),
     ("README.md", "usr/share/doc/gcprobe/README.md"),
     ("docs", "usr/share/doc/gcprobe/docs"),
@@ -38,33 +44,60 @@ pub struct Dist {
     pub package: PathBuf,
 }
 
-pub fn run() -> Result<()> {
-    let target = shell::target_dir()?;
-    let dist = build(&["--release"], &target.join("release"), &target.join("dist"))?;
-    println!("{}\n{}", dist.binary.display(), dist.package.display());
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only for this machine's architecture
+    #[arg(long)]
+    native: bool,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let folder = shell::target_dir()?.join("dist");
+    _ = fs::remove_dir_all(&folder);
+    let own = build(Architecture::native()?, &["--release"], "release", &folder, None)?;
+    println!("{}\n{}", own.binary.display(), own.package.display());
+    for other in architecture::ALL.into_iter().filter(|it| !it.is_native() && !args.native) {
+        let dist = build(other, &["--release"], "release", &folder, Some(&own.binary))?;
+        println!("{}\n{}", dist.binary.display(), dist.package.display());
+    }
     Ok(())
 }
 
-/// `options` are cargo's, and make it build into `built`.
-pub fn build(options: &[&str], built: &Path, folder: &Path) -> Result<Dist> {
-    shell::cargo()
+/// For this machine, with the `QUICKLY` options.
+pub fn build_quickly(folder: &Path) -> Result<Dist> {
+    _ = fs::remove_dir_all(folder);
+    build(Architecture::native()?, &QUICKLY, "debug", folder, None)
+}
+
+/// `options` are cargo's, and make it build into `profile`. A binary that can't run here needs a
+/// `stand_in` to write its man pages.
+fn build(
+    architecture: Architecture,
+    options: &[&str],
+    profile: &str,
+    folder: &Path,
+    stand_in: Option<&Path>,
+) -> Result<Dist> {
+    (architecture.cargo()?)
         .args(["rustc", "--locked", "--package=gcprobe", "--bin=gcprobe"])
         .args(options)
         .args(["--", "-Ctarget-feature=+crt-static", "-Cstrip=symbols"])
         .run()?;
-    _ = fs::remove_dir_all(folder);
-    let binary = folder.join("gcprobe");
-    copy(&built.join("gcprobe"), &binary)?;
+    let binary = folder
+        .join(stand_in.map_or("gcprobe".into(), |_| format!("{}/gcprobe", architecture.name)));
+    copy(&architecture.target_dir()?.join(profile).join("gcprobe"), &binary)?;
     let headers =
         Command::new("readelf").args(["--program-headers", "--dynamic"]).arg(&binary).read()?;
     ensure!(!headers.contains("INTERP") && !headers.contains("NEEDED"), "the binary is not static");
-    let package = folder.join(format!("gcprobe_{VERSION}_amd64.deb"));
-    pack(&binary, &folder.join("root"), &package)?;
+    let package = folder.join(format!("gcprobe_{VERSION}_{}.deb", architecture.debian));
+    let root = folder.join("root");
+    copy(&binary, &root.join("usr/bin/gcprobe"))?;
+    pack(architecture, stand_in.unwrap_or(&binary), &root, &package)?;
     Ok(Dist { binary, package })
 }
 
-fn pack(binary: &Path, root: &Path, package: &Path) -> Result<()> {
-    copy(binary, &root.join("usr/bin/gcprobe"))?;
+/// `root` has the binary already. `binary` is one that runs here.
+fn pack(architecture: Architecture, binary: &Path, root: &Path, package: &Path) -> Result<()> {
     FILES.iter().try_for_each(|(file, place)| copy(file.as_ref(), &root.join(place)))?;
     for (shell, place) in COMPLETIONS {
         fs::create_dir_all(root.join(place).with_file_name(""))?;
@@ -73,11 +106,18 @@ fn pack(binary: &Path, root: &Path, package: &Path) -> Result<()> {
     let pages = root.join("usr/share/man/man1");
     fs::create_dir_all(&pages)?;
     Command::new(binary).arg("man").arg(&pages).run()?;
-    Command::new("gzip").arg("-9nr").arg(&pages).run()?;
+    Command::new("gzip")
+        .arg("-9nr")
+        .arg(&pages)
+        .arg(root.join("usr/share/doc/gcprobe/changelog"))
+        .run()?;
     let control = fs::read_to_string("packaging/debian/control")?;
     let usage = Command::new("du").args(["-sk", "--apparent-size"]).arg(root).read()?;
     let kibibytes = usage.split('\t').next().unwrap_or_default();
-    let control = format!("{control}Version: {VERSION}\nInstalled-Size: {kibibytes}\n");
+    let control = format!(
+        "{control}Architecture: {}\nVersion: {VERSION}\nInstalled-Size: {kibibytes}\n",
+        architecture.debian
+    );
     fs::write(root.join("DEBIAN/control"), control)?;
     let mut sums = Command::new("find");
     sums.args(["lib", "usr", "-type", "f", "-exec", "md5sum", "{}", "+"]).current_dir(root);

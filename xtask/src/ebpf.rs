@@ -1,27 +1,25 @@
-//! Builds the kernel programs into the object that gcprobe embeds.
+//! Builds the kernel programs into the objects that gcprobe embeds, one for each architecture.
 //!
-//! The object is committed so that installing needs only stable Rust. The digest beside it names
-//! the sources that it was built from, which shows a stale object without the eBPF toolchain.
+//! The objects are committed so that installing needs only stable Rust. Their digest names the
+//! sources that they were built from, which shows a stale object without the eBPF toolchain.
 
-use std::{
-    env, fs,
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::{env, fs, path::PathBuf, process::Command};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::shell::{self, Run};
+use crate::{
+    architecture::{self, Architecture},
+    shell::{self, Run},
+};
 
 const SOURCES: &str = "probe-ebpf";
-const OBJECT: &str = "probe-user/src/kernel/programs.o";
-const DIGEST: &str = "probe-user/src/kernel/programs.sha256";
+const DIGEST: &str = "probe-user/src/elf/arch/programs.sha256";
 const TARGET: &str = "bpfel-unknown-none";
 const OBJCOPY: &str = "llvm-objcopy-22";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Change nothing: lint the programs, and fail unless they build to the committed object
+    /// Change nothing: lint the programs, and fail unless they build to the committed objects
     #[arg(long)]
     check: bool,
 }
@@ -31,37 +29,39 @@ pub fn run(args: &Args) -> Result<()> {
         (Command::new(tool).arg("--version").read())
             .context("the eBPF toolchain is incomplete; CONTRIBUTING.md says how to get it")?;
     }
-    let built = build()?;
-    if args.check {
-        ensure_fresh()?;
-        ensure!(
-            fs::read(&built)? == fs::read(OBJECT)?,
-            "{OBJECT} is not what this toolchain builds; run `cargo xtask ebpf` and commit it"
-        );
-        return cargo_for_ebpf("clippy")?.args(["--", "-D", "warnings"]).run();
+    for architecture in architecture::ALL {
+        let (built, path) = (fs::read(build(architecture)?)?, object(architecture));
+        let is_same = fs::read(&path).is_ok_and(|committed| committed == built);
+        if args.check {
+            ensure!(
+                is_same,
+                "{path} is not what this toolchain builds; run `cargo xtask ebpf` and commit it"
+            );
+            cargo_for_ebpf("clippy", architecture)?.args(["--", "-D", "warnings"]).run()?;
+        } else if !is_same {
+            // An untouched file spares gcprobe a rebuild.
+            fs::write(&path, built)?;
+            eprintln!("Wrote {path}");
+        }
     }
-    fs::create_dir_all(Path::new(OBJECT).with_file_name(""))?;
-    // An untouched file spares gcprobe a rebuild.
-    let object = fs::read(&built)?;
-    if fs::read(OBJECT).ok().as_ref() != Some(&object) {
-        fs::write(OBJECT, object)?;
-    }
-    fs::write(DIGEST, digest()?)?;
-    eprintln!("Wrote {OBJECT}");
-    Ok(())
+    if args.check { ensure_fresh() } else { Ok(fs::write(DIGEST, digest()?)?) }
 }
 
-/// Fails if the sources or the object changed after the object was built.
+fn object(architecture: Architecture) -> String {
+    format!("probe-user/src/elf/arch/{}/programs.o", architecture.name)
+}
+
+/// Fails if the sources or an object changed after the objects were built.
 pub fn ensure_fresh() -> Result<()> {
     ensure!(
         fs::read_to_string(DIGEST).ok() == Some(digest()?),
-        "{OBJECT} was built from other sources than those in {SOURCES}; run `cargo xtask ebpf`"
+        "the eBPF objects were built from other sources than those in {SOURCES}; run `cargo xtask ebpf`"
     );
     Ok(())
 }
 
-fn build() -> Result<PathBuf> {
-    cargo_for_ebpf("build")?.run()?;
+fn build(architecture: Architecture) -> Result<PathBuf> {
+    cargo_for_ebpf("build", architecture)?.run()?;
     let linked = shell::target_dir()?.join(TARGET).join("ebpf/examples/programs");
     let stripped = linked.with_extension("o");
     // The kernel reads BTF, which stays. The DWARF that it was made from is most of the file.
@@ -69,7 +69,7 @@ fn build() -> Result<PathBuf> {
     Ok(stripped)
 }
 
-fn cargo_for_ebpf(subcommand: &str) -> Result<Command> {
+fn cargo_for_ebpf(subcommand: &str, architecture: Architecture) -> Result<Command> {
     let sysroot = Command::new("rustc").args(["--print", "sysroot"]).read()?;
     let cargo_home = (env::var_os("CARGO_HOME").map(PathBuf::from))
         .or_else(|| Some(env::home_dir()?.join(".cargo")))
@@ -80,7 +80,7 @@ fn cargo_for_ebpf(subcommand: &str) -> Result<Command> {
     folders.extend(registries.flatten().map(|registry| (registry.path(), "/crates")));
 
     let mut flags = vec![
-        r#"--cfg=bpf_target_arch="x86_64""#.to_owned(),
+        format!("--cfg=bpf_target_arch={:?}", architecture.name),
         "-Cdebuginfo=2".to_owned(),
         "-Clink-arg=--btf".to_owned(),
     ];
@@ -102,5 +102,5 @@ fn digest() -> Result<String> {
         .read()?;
     let mut sources: Vec<_> = listing.lines().collect();
     sources.sort_unstable();
-    Command::new("sha256sum").args(sources).arg(OBJECT).read()
+    Command::new("sha256sum").args(sources).args(architecture::ALL.map(object)).read()
 }

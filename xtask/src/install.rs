@@ -9,18 +9,18 @@ use std::{
 use anyhow::{Context, Result};
 
 use crate::{
-    dist,
+    dist::{self, QUICKLY},
+    packages,
     shell::{self, Run, Scratch},
     test, workloads,
 };
 
-/// The development profile: its dependencies are built already, and it keeps up with a flood.
-const QUICKLY: [&str; 1] = ["--config=.cargo/config.toml"];
-
 pub fn run() -> Result<()> {
     let (target, scratch) = (shell::target_dir()?, Scratch::new("install")?);
     let folder = |name| scratch.0.join(name);
-    let dist = dist::build(&QUICKLY, &target.join("debug"), &folder("dist"))?;
+    let dist = dist::build_quickly(&folder("dist"))?;
+    packages::ensure(&["lintian"])?;
+    Command::new("lintian").arg("--fail-on=error,warning").arg(&dist.package).run()?;
     let url = format!("file://{}", env::current_dir()?.display());
     let installed = [
         ("the static binary", dist.binary),

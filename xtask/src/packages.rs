@@ -24,17 +24,38 @@ pub const FOR_WORKLOADS: &[&str] = &[
 ];
 pub const FOR_TESTS: &[&str] = &[
     "chromium",
+    "gdb",
     "libxml2-utils",
     "util-linux",
     "guile-3.0",
     "perl",
+    "mypy",
+    "pyflakes3",
+    "rubocop",
+    "shellcheck",
     "sqlite3",
     "tmux",
     "dwz",
     "libpcre2-8-0",
     "xz-utils",
+    "luajit",
+    "redis-tools",
+    "libpq5",
 ];
-pub const FOR_JAVA: &[&str] = &["openjdk-17-jdk-headless", "libjna-java", "jruby"];
+pub const FOR_SERVERS: &[&str] = &[
+    "openjdk-17-jdk-headless",
+    "libjna-java",
+    "jruby",
+    "libtomcat10-embed-java",
+    "libtomcat10-java",
+    "crystal",
+    "libevent-dev",
+    "libpcre3-dev",
+    "libssl-dev",
+    "zlib1g-dev",
+    "nix-bin",
+    "wrk",
+];
 pub const FOR_BENCHMARKS: &[&str] = &["bpftrace", "curl", "heaptrack", "procps", "util-linux"];
 
 /// Installs those that are missing, and says which.

@@ -15,10 +15,10 @@ pub fn build() -> Result<PathBuf> {
     make("all")
 }
 
-/// Apart from the rest, which need no JDK.
-pub fn build_java() -> Result<()> {
-    packages::ensure(packages::FOR_JAVA)?;
-    make("java").map(drop)
+/// Apart from the rest, which need neither a JDK nor Crystal.
+pub fn build_servers() -> Result<()> {
+    packages::ensure(packages::FOR_SERVERS)?;
+    make("servers").map(drop)
 }
 
 fn make(target: &str) -> Result<PathBuf> {

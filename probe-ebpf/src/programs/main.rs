@@ -2,8 +2,10 @@
 #![no_std]
 #![no_main]
 
+mod context;
 mod cost;
 mod emit;
+mod repeats;
 mod thread;
 mod walk;
 
@@ -11,16 +13,12 @@ use core::mem::MaybeUninit;
 
 use aya_ebpf::{
     bindings::bpf_perf_event_data,
-    helpers::{
-        bpf_get_attach_cookie, bpf_get_current_task_btf, bpf_ktime_get_ns, bpf_task_pt_regs,
-        generated::bpf_probe_read_kernel,
-    },
     macros::{map, perf_event, uprobe},
     maps::{Array, HashMap, LruHashMap},
     programs::{PerfEventContext, ProbeContext},
 };
 use aya_log_ebpf::debug;
-use gcprobe_ebpf::{Cookie, MAX_POINTS, Peek, Point, Register, Registers};
+use gcprobe_ebpf::{Cookie, Event, MAX_POINTS, Peek, Point, Register, arch};
 
 use crate::emit::Hit;
 
@@ -55,31 +53,48 @@ static BUMP: Point = Point {
 
 #[uprobe]
 fn probe(context: ProbeContext) -> u32 {
-    // SAFETY: the helpers take no pointer but the context, which is the thread's `pt_regs`.
-    let (at_ns, cookie) =
-        unsafe { (bpf_ktime_get_ns(), Cookie(bpf_get_attach_cookie(context.regs.cast()))) };
+    let Some(cookie) = context::cookie(context.regs.cast()) else { return 0 };
+    let Some(point) = POINTS.get(cookie.point().into()) else {
+        debug!(&context, "point {} can't be read", cookie.point());
+        return 0;
+    };
     let mut room = MaybeUninit::uninit();
-    match (POINTS.get(cookie.point().into()), read_registers(context.regs.cast(), &mut room)) {
-        (Some(point), Some(registers)) => {
-            Hit { cookie, at_ns, tid: thread::current().tid, point, registers }.handle();
+    // SAFETY: it is this program's context.
+    let registers = unsafe { context::registers(context.regs.cast(), &mut room) };
+    let mut hit = Hit::new(cookie, point, registers);
+    if !hit.is_counted() {
+        hit.cookie = Cookie(with_pid(cookie.0));
+        if hit.cookie.pid() != 0 {
+            hit.send();
         }
-        _ => debug!(&context, "point {} can't be read", cookie.point()),
     }
     0
 }
 
+/// Exported, so that the verifier checks it once and follows only one way on from it.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn with_pid(cookie: u64) -> u64 {
+    match Cookie(cookie) {
+        own if own.pid() != Cookie::ANY_PID => cookie,
+        shared => Cookie::new(thread::current().pid, shared.point(), shared.window()).0,
+    }
+}
+
 #[perf_event]
-fn sample_cpu(_context: PerfEventContext) -> u32 {
+fn sample_cpu(context: PerfEventContext) -> u32 {
     let thread = thread::current();
     if SAMPLED.get_ptr(thread.pid).is_none() {
         return 0;
     }
-    // SAFETY: the task is the current one. These are its user registers even in a system call.
-    let (at_ns, address) =
-        unsafe { (bpf_ktime_get_ns(), bpf_task_pt_regs(bpf_get_current_task_btf())) };
-    if let Some(registers) = read_registers(address as *const _, &mut MaybeUninit::uninit()) {
+    let mut room = MaybeUninit::uninit();
+    // SAFETY: it is this program's context.
+    let registers = unsafe { context::registers(context.ctx.cast(), &mut room) };
+    let is_in_kernel = arch::are_in_kernel(registers);
+    if !is_in_kernel || context::rewind_to_user(registers) {
         let cookie = Cookie::new(thread.pid, Cookie::CPU_SAMPLE, Cookie::CONTINUOUS);
-        Hit { cookie, at_ns, tid: thread.tid, point: &CPU_SAMPLE, registers }.handle();
+        let flags = if is_in_kernel { Event::IN_KERNEL } else { 0 };
+        Hit { flags, ..Hit::new(cookie, &CPU_SAMPLE, registers) }.send();
     }
     0
 }
@@ -90,36 +105,21 @@ fn sample_cpu(_context: PerfEventContext) -> u32 {
 #[unsafe(link_section = "perf_event")]
 fn watch_top(context: *const bpf_perf_event_data) -> u32 {
     let thread = thread::current();
-    // SAFETY: the task is the current one, and the context has the watched address.
-    let (at_ns, address, watched) = unsafe {
-        (bpf_ktime_get_ns(), bpf_task_pt_regs(bpf_get_current_task_btf()), (*context).addr)
-    };
+    let mut room = MaybeUninit::uninit();
+    // SAFETY: it is this program's context, which also has the watched address.
+    let (registers, watched) =
+        unsafe { (context::registers(context.cast(), &mut room), (*context).addr) };
     // SAFETY: the value is plain words, copied at once.
     let [older, old] = unsafe { TOPS.get(thread.tid) }.copied().unwrap_or_default();
     let top = walk::load(watched);
     // A failure shows as an object without a type.
     let _ = TOPS.insert(thread.tid, [old, top], 0);
-    if let Some(registers) = read_registers(address as *const _, &mut MaybeUninit::uninit()) {
-        registers.0[Register::TOP.0 as usize] = top;
-        registers.0[Register::PREVIOUS_OBJECT.0 as usize] = older;
-        let cookie = Cookie::new(thread.pid, Cookie::BUMP, Cookie::CONTINUOUS);
-        Hit { cookie, at_ns, tid: thread.tid, point: &BUMP, registers }.handle();
-    }
+    registers.0[Register::TOP.0 as usize] = top;
+    registers.0[Register::PREVIOUS_OBJECT.0 as usize] = older;
+    let cookie = Cookie::new(thread.pid, Cookie::BUMP, Cookie::CONTINUOUS);
+    // A run is few hits, and its stacks must match those of refills for seconds to come.
+    Hit { needs_whole_stack: true, ..Hit::new(cookie, &BUMP, registers) }.send();
     1
-}
-
-/// In place: a second copy would take a third of the 512 bytes of stack that a program may have.
-#[inline(always)]
-fn read_registers(
-    from: *const Registers,
-    room: &mut MaybeUninit<Registers>,
-) -> Option<&mut Registers> {
-    // SAFETY: the kernel checks the read, and the size is that of the room, which it fills.
-    unsafe {
-        let size = size_of::<Registers>() as u32;
-        let status = bpf_probe_read_kernel(room.as_mut_ptr().cast(), size, from.cast());
-        (status == 0).then(|| room.assume_init_mut())
-    }
 }
 
 #[panic_handler]

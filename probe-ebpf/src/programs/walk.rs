@@ -1,16 +1,29 @@
 //! Copies the frames of an interpreter, as a [`Walker`] describes them.
+//!
+//! The loops are plain ones, since `bpf_loop` takes Linux 5.17. The verifier follows every round of
+//! them, but checks an exported function only once. So whatever branches within a round is in such
+//! a function, which on Linux 5.10 can take and return only integers.
 
-use core::ffi::c_void;
-
-use aya_ebpf::{helpers::generated, macros::map, maps::HashMap};
+use aya_ebpf::{
+    helpers::{bpf_get_current_pid_tgid, generated},
+    macros::map,
+    maps::HashMap,
+};
 use gcprobe_ebpf::{
-    FrameLayout, Hops, MAX_SEARCHED_THREADS, MAX_SOURCE_FRAMES, MAX_STACK_BYTES, SourceFrame,
-    SourceFrames, Walker,
+    FrameLayout, Hops, MAX_SEARCHED_THREADS, MAX_STACK_BYTES, SourceFrame, SourceFrames, Walker,
 };
 
 /// By pid.
 #[map]
 static WALKERS: HashMap<u32, Walker> = HashMap::with_max_entries(1024, 0);
+
+/// How far below the top of its stack a thread is recognised. The next thread's top is a whole
+/// stack further, and that is usually 8 MiB.
+const MAX_DEPTH_BELOW_TOP: u64 = 512 << 10;
+/// Copied where the place of the innermost loop is not known. With the frames it fills two pages.
+const GUESSED_NATIVE_BYTES: u64 = 5120;
+/// The low bits of a reference to code may be a tag.
+const TAG: u64 = 3;
 
 /// The current thread, found to be running interpreted code.
 pub struct Interpreted {
@@ -25,115 +38,123 @@ impl Interpreted {
     pub fn find(pid: u32, sp: u64) -> Option<Self> {
         // SAFETY: the map's memory is never freed, and no value in it can do more than misread.
         let walker = unsafe { WALKERS.get(pid) }?;
-        let state = own_state(walker, sp);
-        let native_bytes = depth(walker, state, sp)?;
-        (follow(&walker.layout.frame, state) != 0).then_some(Self { walker, state, native_bytes })
+        let state = own_state(pid, sp);
+        let native_bytes = depth(&walker.layout, state, sp);
+        let has_frames = native_bytes != 0 && follow(&walker.layout.frame, state) != 0;
+        has_frames.then_some(Self { walker, state, native_bytes })
     }
 
     /// Innermost first. Returns how many there are.
     #[inline(never)]
     pub fn walk(&self, frames: &mut SourceFrames) -> u8 {
         let layout = &self.walker.layout;
-        let frame = follow(&layout.frame, self.state);
+        let mut frame = follow(&layout.frame, self.state);
         let end = field(self.state, layout.block) + 8 * field(self.state, layout.block_words);
-        let mut copying = Copying { layout, frames, frame, end, count: 0 };
-        repeat(MAX_SOURCE_FRAMES, copy_frame, &mut copying);
-        copying.count as u8
+        let mut count = 0;
+        for copy in frames {
+            let code = field(frame, layout.code) & !TAG;
+            let position = position_of(frame, layout.position, layout.flags);
+            *copy = SourceFrame { code, stamp: field(code, layout.stamp), position };
+            count += 1;
+            frame = calling_frame(frame, layout.caller, layout.frame_bytes, end);
+            if frame == 0 {
+                break;
+            }
+        }
+        count
     }
 }
 
-struct Copying<'a> {
-    layout: &'a FrameLayout,
-    frames: &'a mut SourceFrames,
-    frame: u64,
-    /// Of the frames, where they are an array.
-    end: u64,
-    count: u64,
-}
-
-extern "C" fn copy_frame(index: u64, copying: &mut Copying) -> u64 {
-    let Copying { layout, frame, end, .. } = *copying;
-    let (code, position) = (field(frame, layout.code), field(frame, layout.position));
-    // A read that faults is slow.
-    let stamp = if code == 0 { 0 } else { field(code, layout.stamp) };
-    copying.frames[index as usize % MAX_SOURCE_FRAMES] = SourceFrame { code, stamp, position };
-    copying.count = index + 1;
-    copying.frame = match u64::from(layout.frame_bytes) {
-        0 => field(frame, layout.caller),
-        bytes if frame + bytes < end => frame + bytes,
-        _ => return STOP,
-    };
-    if copying.frame == 0 { STOP } else { GO_ON }
-}
-
-struct Search<'a> {
-    walker: &'a Walker,
-    sp: u64,
-    first: u64,
-    thread: u64,
-    state: u64,
-}
-
-/// The caller checks it: the current thread may be none of the interpreter's.
+#[unsafe(no_mangle)]
 #[inline(never)]
-fn own_state(walker: &Walker, sp: u64) -> u64 {
-    let layout = &walker.layout;
-    let state = follow(&layout.state, follow(&layout.running_thread, walker.root));
-    if depth(walker, state, sp).is_some() {
+extern "C" fn position_of(frame: u64, position: u16, flags: u16) -> u64 {
+    let word = field(frame, position);
+    match flags & FrameLayout::POSITION_IS_INDEX {
+        0 => word,
+        _ => (word as u32).wrapping_add(FrameLayout::INDEX_BIAS).into(),
+    }
+}
+
+/// Zero after the outermost. `end` is that of the frames, where they are an array.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn calling_frame(frame: u64, caller: u16, frame_bytes: u16, end: u64) -> u64 {
+    match u64::from(frame_bytes) {
+        0 => field(frame, caller),
+        bytes if frame + bytes < end => frame + bytes,
+        _ => 0,
+    }
+}
+
+/// Zero if the current thread is none of the interpreter's.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn own_state(pid: u32, sp: u64) -> u64 {
+    // SAFETY: as in `Interpreted::find`.
+    let Some(Walker { root, layout }) = (unsafe { WALKERS.get(pid) }) else { return 0 };
+    let state = follow(&layout.state, follow(&layout.running_thread, *root));
+    if depth(layout, state, sp) != 0 {
         return state;
     }
-    let first = follow(&layout.first_thread, walker.root);
-    let mut search = Search { walker, sp, first, thread: first, state };
-    repeat(MAX_SEARCHED_THREADS, try_thread, &mut search);
-    search.state
-}
-
-extern "C" fn try_thread(_: u64, search: &mut Search) -> u64 {
-    let layout = &search.walker.layout;
-    search.state = follow(&layout.state, search.thread);
-    if search.thread == 0 || depth(search.walker, search.state, search.sp).is_some() {
-        return STOP;
-    }
-    search.thread = field(search.thread, layout.next_thread);
-    if search.thread == search.first { STOP } else { GO_ON }
-}
-
-const GO_ON: u64 = 0;
-const STOP: u64 = 1;
-
-/// The verifier goes through a step once, where it would go through every round of a plain loop.
-#[inline(always)]
-fn repeat<T>(at_most: usize, step: extern "C" fn(u64, &mut T) -> u64, context: &mut T) {
-    // SAFETY: the helper passes the context to the step, and nowhere else.
-    unsafe {
-        generated::bpf_loop(at_most as u32, step as *mut c_void, (&raw mut *context).cast(), 0)
-    };
-}
-
-/// `None` unless the state's anchor is just above `sp`, and so on the same stack.
-#[inline(always)]
-fn depth(walker: &Walker, state: u64, sp: u64) -> Option<u64> {
-    if state == 0 {
-        return None;
-    }
-    let bytes = field(state, walker.layout.anchor).wrapping_sub(sp);
-    (1..=MAX_STACK_BYTES.into()).contains(&bytes).then_some(bytes)
-}
-
-#[inline(never)]
-fn follow(hops: &Hops, mut address: u64) -> u64 {
-    for hop in 0..hops.offsets.len() {
-        if hop >= hops.count.into() || address == 0 {
+    let first = follow(&layout.first_thread, *root);
+    let mut thread = first;
+    for _ in 0..MAX_SEARCHED_THREADS {
+        let state = follow(&layout.state, thread);
+        if depth(layout, state, sp) != 0 {
+            return state;
+        }
+        thread = field(thread, layout.next_thread);
+        if thread == 0 || thread == first {
             break;
         }
-        address = field(address, hops.offsets[hop]);
+    }
+    0
+}
+
+/// How much of the native stack to copy. Zero unless the state is the current thread's.
+#[inline(always)]
+fn depth(layout: &FrameLayout, state: u64, sp: u64) -> u64 {
+    depth_by_anchor(state, sp, layout.anchor, layout.next_thread, layout.flags)
+}
+
+/// An anchor that is just above `sp` is on the same stack.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn depth_by_anchor(state: u64, sp: u64, anchor: u16, next: u16, flags: u16) -> u64 {
+    let bytes = field(state, anchor).wrapping_sub(sp);
+    if flags & FrameLayout::ANCHOR_IS_STACK_TOP == 0 {
+        return if bytes <= MAX_STACK_BYTES.into() { bytes } else { 0 };
+    }
+    if bytes <= MAX_DEPTH_BELOW_TOP {
+        return bytes.min(GUESSED_NATIVE_BYTES);
+    }
+    let ids = bpf_get_current_pid_tgid();
+    let is_main = ids >> 32 == ids & u64::from(u32::MAX);
+    if is_main && state != 0 && field(state, next) == 0 { GUESSED_NATIVE_BYTES } else { 0 }
+}
+
+#[inline(always)]
+fn follow(hops: &Hops, address: u64) -> u64 {
+    let offsets = hops.offsets.iter().rfold(0, |packed, &offset| packed << 16 | u64::from(offset));
+    follow_packed(offsets, hops.count, address)
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn follow_packed(offsets: u64, count: u16, mut address: u64) -> u64 {
+    for hop in 0..4 {
+        if hop < count {
+            address = field(address, (offsets >> (16 * hop)) as u16);
+        }
     }
     address
 }
 
-#[inline(always)]
-fn field(structure: u64, offset: u16) -> u64 {
-    load(structure.wrapping_add(offset.into()))
+/// A null structure is not read, since a read that faults is slow.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn field(structure: u64, offset: u16) -> u64 {
+    if structure == 0 { 0 } else { load(structure.wrapping_add(offset.into())) }
 }
 
 /// Zero where the address can't be read.

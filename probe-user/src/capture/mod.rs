@@ -1,18 +1,23 @@
 //! A live capture: from a target to a feed of ticks.
 //!
-//! One thread follows the processes and drains the rings, a second names what it found, and the
-//! warden, a process of its own, holds the links.
+//! One thread follows the processes and drains the rings, a second names what it found, a third
+//! reads their memory, and the warden, a process of its own, holds the links.
 
 mod events;
 mod keys;
+mod memory;
+mod moved;
 mod notes;
 mod points;
+mod processes;
 mod rates;
-mod roster;
 mod session;
+#[cfg(test)]
+mod simulation;
 mod sources;
 mod tally;
 mod traced;
+mod vitals;
 pub mod warden;
 
 use std::{
@@ -35,7 +40,7 @@ use self::session::{Request, Session};
 use crate::{
     feed::{Control, Feed},
     profile::Header,
-    runtimes::Wanted,
+    runtimes::ProbeOptions,
     stacks::Namer,
     target::Target,
 };
@@ -45,13 +50,14 @@ const WAITING_TICKS: usize = 600;
 const NAMING_PATIENCE: Duration = Duration::from_millis(700);
 
 pub struct Options {
-    pub wanted: Wanted,
+    pub wanted: ProbeOptions,
     /// `None` keeps every probe armed.
     pub budget: Option<f64>,
     pub duration: Option<Duration>,
     pub tick_length: Duration,
     /// Figures soon matter more than their lines.
     pub is_watched: bool,
+    pub blame_through: Vec<String>,
 }
 
 pub struct Ending(JoinHandle<Result<ExitCode>>);
@@ -73,16 +79,17 @@ pub fn start(target: Target, options: Options) -> Result<(Feed, Ending)> {
         leaks: options.wanted.frees,
         min_size: options.wanted.min_size,
     };
-    // Live bytes can't move from one site to another.
+    // Peaks and short lives can't move from one site to another.
     let patience = (options.is_watched && !options.wanted.frees).then_some(NAMING_PATIENCE);
+    let blame_through = options.blame_through.clone();
     let (requests, waiting_requests) = unbounded_channel();
     let (unnamed_ticks, to_name) = mpsc::sync_channel(WAITING_TICKS);
     let (named_ticks, ticks) = mpsc::sync_channel(WAITING_TICKS);
     let (has_started, started) = mpsc::channel();
-    let is_crowded = Arc::new(AtomicBool::new(false));
-    let remote = Remote { requests, is_crowded: is_crowded.clone() };
+    let is_half_full = Arc::new(AtomicBool::new(false));
+    let remote = Remote { requests, is_half_full: is_half_full.clone() };
     let ending = Ending(thread::Builder::new().name("capture".into()).spawn(move || {
-        let session = Session::start(target, options, is_crowded)?;
+        let session = Session::start(target, options, is_half_full)?;
         has_started.send(())?;
         session.run(waiting_requests, unnamed_ticks)
     })?);
@@ -91,7 +98,13 @@ pub fn start(target: Target, options: Options) -> Result<(Feed, Ending)> {
     }
     thread::Builder::new().name("namer".into()).spawn(move || {
         let mut namer = Namer::new(patience);
-        let name = |next: Result<_>| next.map(|(tick, unnamed)| namer.name(tick, unnamed));
+        let name = |next: Result<_>| {
+            next.map(|(tick, unnamed)| {
+                let mut tick = namer.name(tick, unnamed);
+                tick.new_names.blame_through(&blame_through);
+                tick
+            })
+        };
         to_name.into_iter().map(name).try_for_each(|tick| named_ticks.send(tick).map_err(drop))
     })?;
     Ok((Feed { header, ticks, control: Some(Arc::new(remote)) }, ending))
@@ -100,7 +113,7 @@ pub fn start(target: Target, options: Options) -> Result<(Feed, Ending)> {
 /// A request fails only when the capture has ended, and then there is nothing left to do.
 struct Remote {
     requests: UnboundedSender<Request>,
-    is_crowded: Arc<AtomicBool>,
+    is_half_full: Arc<AtomicBool>,
 }
 
 impl Control for Remote {
@@ -108,8 +121,8 @@ impl Control for Remote {
         _ = self.requests.send(Request::Stop);
     }
 
-    fn is_crowded(&self) -> bool {
-        self.is_crowded.load(Ordering::Relaxed)
+    fn is_half_full(&self) -> bool {
+        self.is_half_full.load(Ordering::Relaxed)
     }
 
     fn suspend(&self) {

@@ -14,12 +14,15 @@ pub struct Rates {
     pub cpu_period_ns: u64,
     /// For all processes together.
     pub run_period_ns: u64,
+    /// Live bytes are sampled only then.
+    pub has_budget: bool,
 }
 
 impl Rates {
     pub fn within(budget: Option<f64>) -> Self {
-        let budget = budget.unwrap_or(1.0);
+        let (has_budget, budget) = (budget.is_some(), budget.unwrap_or(1.0));
         Self {
+            has_budget,
             cpu_period_ns: (CPU_PERIOD_NS * (FULL_SAMPLING_BUDGET / budget).max(1.0)) as u64,
             run_period_ns: (RUN_COST_NS / (RUN_SHARE * budget)) as u64,
         }

@@ -18,11 +18,12 @@ use crate::{
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   gcprobe annotate storm.gcprobe
+  gcprobe annotate storm.gcprobe src/poll.c:25
   gcprobe annotate storm.gcprobe new_buffer --source-root ~/src/the-service --unit us")]
 pub struct Args {
     /// A recording, or - for stdin
     file: PathBuf,
-    /// A function's name, or a part of it [default: the heaviest functions]
+    /// A function's name, a part of it, or PATH:LINE [default: the heaviest functions]
     #[arg(value_name = "FUNCTION")]
     name: Option<String>,
     /// The unit of times
@@ -45,7 +46,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
-        self.output.check()?;
+        self.output.check(&[&self.file])?;
         let run = self.selection.load(&self.file)?;
         files::check_metric(&run, self.metric)?;
         let options = Options {

@@ -4,15 +4,19 @@ use std::{ffi::OsString, fs::File, path::PathBuf, time::Duration};
 
 use anyhow::{Result, bail};
 
-use super::{files, units};
+use super::{
+    blame::BlameArgs,
+    files,
+    units::{self, Pids},
+};
 use crate::{
     capture::{self, Ending, Options},
     feed::Feed,
-    runtimes::{CustomProbe, Wanted},
+    runtimes::{CustomProbe, ProbeOptions},
     target::{Launch, Process, Selector, Target},
 };
 
-const DEFAULT_BUDGET: &str = "2%";
+const DEFAULT_BUDGET: &str = "1%";
 /// Below this a window would open less than once in ten seconds.
 const LEAST_BUDGET: f64 = 0.0001;
 
@@ -22,9 +26,9 @@ const LEAST_BUDGET: f64 = 0.0001;
 pub struct TargetArgs {
     /// Every process that runs this executable or library, now or later
     path: Option<PathBuf>,
-    /// This process and its descendants
-    #[arg(short, long, value_name = "N")]
-    pub pid: Option<u32>,
+    /// These processes and their descendants: 4100, or 4100,4200
+    #[arg(short, long, value_name = "N", value_parser = units::pids)]
+    pub pid: Vec<Pids>,
     /// Every process in this cgroup, such as a container's
     #[arg(long, value_name = "PATH")]
     cgroup: Option<PathBuf>,
@@ -54,12 +58,14 @@ pub struct CaptureArgs {
     exact: bool,
     #[command(flatten)]
     probes: ProbeArgs,
+    #[command(flatten)]
+    blame: BlameArgs,
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Capture")]
 pub struct ProbeArgs {
-    /// Follow frees too, to report live bytes by site; implies --exact
+    /// Follow every free, for exact live bytes by site; implies --exact
     #[arg(long)]
     leaks: bool,
     /// Leave out smaller requests, such as 4KiB
@@ -99,7 +105,7 @@ fn budget(typed: &str) -> Result<f64, String> {
 impl TargetArgs {
     pub fn is_given(&self) -> bool {
         self.path.is_some()
-            || self.pid.is_some()
+            || !self.pid.is_empty()
             || self.cgroup.is_some()
             || self.unit.is_some()
             || self.launches()
@@ -112,7 +118,7 @@ impl TargetArgs {
     pub fn resolve(&self, user: Option<String>, log: Option<File>) -> Result<Target> {
         Ok(Target::Running(match self {
             Self { path: Some(path), .. } => Selector::file(path)?,
-            Self { pid: Some(pid), .. } => Selector::family(*pid)?,
+            Self { pid, .. } if !pid.is_empty() => Selector::family(&pid.concat())?,
             Self { cgroup: Some(cgroup), .. } => Selector::cgroup(cgroup)?,
             Self { unit: Some(unit), .. } => Selector::unit(unit)?,
             Self { command, .. } if self.launches() => {
@@ -124,21 +130,27 @@ impl TargetArgs {
 }
 
 impl ProbeArgs {
-    pub fn wanted(&self) -> Wanted {
-        Wanted {
+    pub fn wanted(&self) -> ProbeOptions {
+        ProbeOptions {
             min_size: self.min_size.unwrap_or(0),
             frees: self.leaks,
             debug_folders: self.debug_dir.clone(),
             custom: self.probe.clone(),
+            ..ProbeOptions::default()
         }
     }
 }
 
 impl CaptureArgs {
+    pub fn has_duration(&self) -> bool {
+        self.duration.is_some()
+    }
+
     /// Whether a second capture would go on where one that is stopped now leaves off.
-    /// It would not find an orphan among `traced`, nor a release that a link has left behind.
+    /// It would miss a process of `traced` that has lost its parent, or that runs an old release
+    /// behind a symbolic link.
     pub fn can_start_again(&self, traced: &[u32]) -> bool {
-        if self.probes.leaks || self.duration.is_some() {
+        if self.probes.leaks || self.has_duration() {
             return false;
         }
         let Ok(Target::Running(selector)) = self.target.resolve(None, None) else { return false };
@@ -153,7 +165,41 @@ impl CaptureArgs {
             duration: self.duration,
             tick_length: front.tick_length,
             is_watched: front.is_watched,
+            blame_through: self.blame.blame_through.clone(),
         };
         capture::start(self.target.resolve(self.user.clone(), front.command_log)?, options)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::{Command, Stdio};
+
+    use clap::Parser;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Typed {
+        #[command(flatten)]
+        capture: CaptureArgs,
+    }
+
+    #[test]
+    fn a_capture_starts_again_only_if_it_would_lose_nothing() {
+        let mut child = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
+        let (parent, pid) = (std::process::id(), child.id());
+        let can = |options: String, traced: &[u32]| {
+            let words = ["gcprobe"].into_iter().chain(options.split(' '));
+            Typed::parse_from(words).capture.can_start_again(traced)
+        };
+        assert!(can(format!("--pid {parent}"), &[parent, pid]));
+        // One that does not descend from the target, as an orphan no longer does.
+        assert!(!can(format!("--pid {pid}"), &[parent, pid]));
+        assert!(!can(format!("--pid {pid} --leaks"), &[pid]));
+        assert!(!can(format!("--pid {pid} --duration 1h"), &[pid]));
+        assert!(!can("-- cat".into(), &[]));
+        child.wait().unwrap();
+        assert!(can(format!("--pid {parent}"), &[parent, pid]));
     }
 }

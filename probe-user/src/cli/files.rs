@@ -9,7 +9,10 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::units;
+use super::{
+    blame::BlameArgs,
+    units::{self, Pids},
+};
 use crate::{
     owner::{self, Draft},
     profile::{Metric, Selection},
@@ -41,15 +44,25 @@ pub struct SelectionArgs {
     /// Only stacks through an executable or library whose path contains this
     #[arg(long, value_name = "TEXT")]
     module: Option<String>,
-    /// Only this process
-    #[arg(long, visible_alias = "process")]
-    pid: Option<u32>,
+    /// Only these processes
+    #[arg(long, visible_alias = "process", value_parser = units::pids)]
+    pid: Vec<Pids>,
     /// Only this thread
     #[arg(long, visible_alias = "thread")]
     tid: Option<u32>,
+    #[command(flatten)]
+    blame: BlameArgs,
 }
 
 impl SelectionArgs {
+    pub fn is_given(&self) -> bool {
+        let texts = [&self.function, &self.module].into_iter().flatten();
+        self.from.or(self.to).is_some()
+            || !self.pid.is_empty()
+            || self.tid.is_some()
+            || texts.count() > 0
+    }
+
     /// Sums the selected part of a recording. Damage past the first tick is a warning.
     pub fn load(&self, path: &Path) -> Result<Run> {
         let selection = self.selection()?;
@@ -59,7 +72,8 @@ impl SelectionArgs {
         let mut end_ns = None;
         while let Some(tick) = reader.next() {
             match tick {
-                Ok(tick) => {
+                Ok(mut tick) => {
+                    tick.new_names.blame_through(&self.blame.blame_through);
                     end_ns = Some(tick.end_ns());
                     run.add(&tick);
                 }
@@ -77,7 +91,7 @@ impl SelectionArgs {
             let end = show::duration(end_ns.unwrap_or(0));
             bail!("--from and --to select nothing of {name}, which ends at {end}");
         }
-        if let Some(pid) = self.pid.filter(|_| totals.processes.is_empty()) {
+        if let Some(pid) = selection.pids.first().filter(|_| totals.processes.is_empty()) {
             bail!("{name} has no process {pid} in that time; a report without --pid lists them");
         }
         let filters_rows = selection.filters_stacks() || selection.tid.is_some();
@@ -94,7 +108,7 @@ impl SelectionArgs {
         Ok(Selection {
             from_ns: self.from.map(ns),
             to_ns: self.to.map(ns),
-            pid: self.pid,
+            pids: self.pid.concat(),
             tid: self.tid,
             function: self.function.clone(),
             module: self.module.clone(),
@@ -113,8 +127,8 @@ fn progress_bar(path: &Path) -> Result<ProgressBar> {
 
 pub fn check_metric(run: &Run, metric: Metric) -> Result<()> {
     ensure!(
-        metric != Metric::Live || run.header.leaks,
-        "--metric live needs a recording made with --leaks"
+        metric != Metric::Live || run.header.leaks || run.totals.has_sampled_live(),
+        "--metric live needs a recording of growing memory, or one made with --leaks"
     );
     Ok(())
 }
@@ -127,6 +141,18 @@ pub fn check_can_pass(run: &Run) -> Result<()> {
         "a recording of no process cannot pass a check; record while the target runs"
     );
     Ok(())
+}
+
+/// What to say of a recording whose name is that of a report.
+pub fn misnamed(recording: &Path) -> Option<String> {
+    Format::of_path(recording)?;
+    let name = recording.to_string_lossy();
+    let report = recording.with_file_name(format!("report-{}", recording.file_name()?.display()));
+    let [from, to] =
+        [&name, &report.to_string_lossy()].map(|it| format!("'{}'", it.replace('\'', r"'\''")));
+    Some(format!(
+        "{name} is a recording, whatever its name; make that format with: gcprobe report {from} -o {to}"
+    ))
 }
 
 pub fn folder(typed: &str) -> Result<PathBuf, &'static str> {
@@ -167,8 +193,16 @@ impl OutputArgs {
     }
 
     /// Call before long work, so that a bad name is refused at once.
-    pub fn check(&self) -> Result<()> {
-        self.path().map_or(Ok(()), |path| owner::check(path, self.force))
+    pub fn check(&self, inputs: &[&Path]) -> Result<()> {
+        let Some(path) = self.path() else { return Ok(()) };
+        let is_input =
+            |real: PathBuf| inputs.iter().any(|it| it.canonicalize().is_ok_and(|it| it == real));
+        ensure!(
+            !(path.is_file() && path.canonicalize().is_ok_and(is_input)),
+            "{} is what is being read, and would be lost; choose another name",
+            path.display()
+        );
+        owner::check(path, self.force)
     }
 
     /// A failure leaves no file behind, and a closed pipe is no failure.

@@ -1,10 +1,12 @@
 //! The command line: one file a command.
 
 mod annotate;
+mod blame;
 mod capture;
 mod diff;
 mod doctor;
 mod files;
+mod heap;
 mod manual;
 mod probes;
 mod record;
@@ -42,6 +44,7 @@ enum Command {
     Top(top::Args),
     Record(record::Args),
     Serve(serve::Args),
+    Heap(heap::Args),
     View(view::Args),
     Report(report::Args),
     Annotate(annotate::Args),
@@ -65,6 +68,7 @@ impl Cli {
             Command::Top(args) => args.run(),
             Command::Record(args) => args.run(),
             Command::Serve(args) => args.run(),
+            Command::Heap(args) => args.run(),
             Command::View(args) => args.run(),
             Command::Report(args) => args.run(),
             Command::Annotate(args) => args.run(),

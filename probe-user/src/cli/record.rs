@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, IsTerminal},
+    io::{self, IsTerminal, Write},
     os::fd::AsFd,
     path::PathBuf,
     process::ExitCode,
@@ -14,8 +14,8 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::{
     capture::{CaptureArgs, Front},
-    files::is_standard_stream,
-    signals::Obedience,
+    files::{is_standard_stream, misnamed},
+    signals::SignalHandler,
 };
 use crate::{
     feed::Feed,
@@ -24,7 +24,7 @@ use crate::{
     recording::Writer,
     report::{self, Run},
     show,
-    stdio::{self, say},
+    stdio::{self, Log, Stream, say},
 };
 
 /// Capture to a file, until Ctrl-C, --duration or the target's end
@@ -46,20 +46,28 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
-        let obedience = Obedience::new()?;
+        let handler = SignalHandler::new()?;
         let draft = self.draft()?;
         let front =
             Front { tick_length: Duration::from_secs(1), is_watched: false, command_log: None };
         let (feed, ending) = self.capture.start(front)?;
-        let control = obedience.direct_to(&feed)?;
+        let control = handler.direct_to(&feed)?;
 
-        let recorded = self.record(&feed, draft);
+        // The terminal may be in use: by a launched command, or by whatever reads the pipe.
+        let status = status_line(draft.is_some() && !self.capture.target.launches())?;
+        let shown = status.clone();
+        let mut log = Log::start_with(move |message| shown.suspend(|| say(message)))?;
+        let recorded = self.record(&feed, draft, &status, &mut log);
         control.stop();
+        if !stdio::is_blocked(io::stderr().as_fd(), 0) {
+            status.finish_and_clear();
+        }
         // Said now, since a launched command may be slow to end.
         let failure = stdio::unless_closed(recorded).err();
-        failure.iter().for_each(|error| say(&format!("{error:#}")));
+        failure.iter().for_each(|error| log.say(format!("{error:#}")));
+        log.finish();
         feed.ticks.iter().for_each(drop);
-        obedience.end();
+        handler.end();
         let code = ending.wait()?;
         Ok(if failure.is_some() { ExitCode::FAILURE } else { code })
     }
@@ -77,24 +85,30 @@ impl Args {
         Ok(None)
     }
 
-    fn record(&self, feed: &Feed, draft: Option<Draft>) -> Result<()> {
+    fn record(
+        &self,
+        feed: &Feed,
+        draft: Option<Draft>,
+        status: &ProgressBar,
+        log: &mut Log,
+    ) -> Result<()> {
         let name = draft.as_ref().map_or("stdout".into(), |_| self.output.display().to_string());
         let stopped = || format!("the capture was stopped, since writing to {name} failed");
         let file = match &draft {
             Some(draft) => draft.file().try_clone()?,
             None => File::from(io::stdout().as_fd().try_clone_to_owned()?),
         };
-        let mut writer = Writer::new(file, &feed.header).with_context(stopped)?;
-        // The terminal may be in use: by a launched command, or by whatever reads the pipe.
-        let status = status_line(draft.is_some() && !self.capture.target.launches())?;
+        let out: Box<dyn Write> =
+            if file.metadata()?.is_file() { Box::new(file) } else { Box::new(Stream(file)) };
+        let mut writer = Writer::new(out, &feed.header).with_context(stopped)?;
         draft.map(Draft::keep).transpose()?;
         let mut run = Run::new(feed.header.clone(), Selection::default());
         for tick in &feed.ticks {
             let tick = tick?;
             writer.write(&tick).with_context(stopped)?;
             run.add(&tick);
-            tick.notes.iter().for_each(|note| status.suspend(|| say(note)));
-            if !status.is_hidden() {
+            tick.notes.iter().for_each(|note| log.say(note.into()));
+            if !stdio::is_blocked(io::stderr().as_fd(), 0) && !status.is_hidden() {
                 let finding = run.findings().first().map(|finding| format!("; {}", finding.title));
                 let size = show::bytes(writer.bytes_written() as f64);
                 let (counts, finding) = (report::counts(&run), finding.unwrap_or_default());
@@ -103,10 +117,15 @@ impl Args {
         }
         let size = show::bytes(writer.bytes_written() as f64);
         writer.finish().with_context(stopped)?;
-        drop(status);
         let duration = show::duration(run.totals.duration_ns);
-        say(&format!("recorded {duration} to {name} ({size}): {}", report::counts(&run)));
-        say(&report::verdict(&run.catalog, &run.totals, &run.findings()));
+        log.say(format!("recorded {duration} to {name} ({size}): {}", report::counts(&run)));
+        let findings = run.findings();
+        let report = run.report(&findings, report::Options::default());
+        let assessment = report.assessment();
+        let is_said = |sentence: &String| run.totals.notes.iter().any(|it| sentence.contains(it));
+        assessment.sentences().into_iter().filter(|it| !is_said(it)).for_each(|it| log.say(it));
+        log.say(format!("verdict {}: {}", assessment.verdict.label(), report.headline()));
+        misnamed(&self.output).into_iter().for_each(|hint| log.say(hint));
         Ok(())
     }
 }

@@ -3,10 +3,11 @@
 use std::{num::NonZeroUsize, path::PathBuf, process::ExitCode};
 
 use anyhow::{Result, ensure};
+use clap::{ValueEnum, builder::PossibleValuesParser};
 
 use super::files::{self, CHECK_FAILED, OutputArgs, SelectionArgs};
 use crate::{
-    diagnose::Kind,
+    diagnose::{Kind, Verdict},
     profile::{Direction, GroupBy, Metric},
     report::{Format, Options},
     source::Sources,
@@ -19,7 +20,7 @@ use crate::{
   gcprobe report storm.gcprobe
   gcprobe report storm.gcprobe -o storm.html --with-source
   gcprobe report storm.gcprobe --from 1m --to 90s --metric cpu --tree
-  gcprobe report ci.gcprobe --fail-on gc-thrash,leak")]
+  gcprobe report ci.gcprobe --fail-on gc-thrash,leak,unseen")]
 pub struct Args {
     /// A recording, or - for stdin
     file: PathBuf,
@@ -28,9 +29,9 @@ pub struct Args {
     format: Option<Format>,
     #[command(flatten)]
     output: OutputArgs,
-    /// What ranks the rows and gives a flame graph its widths
-    #[arg(long, value_enum, default_value_t)]
-    metric: Metric,
+    /// What ranks the rows and gives a flame graph its widths [default: bytes; in html, that of the first finding]
+    #[arg(long, value_enum)]
+    metric: Option<Metric>,
     /// What a row stands for
     #[arg(long, value_enum, default_value_t)]
     group_by: GroupBy,
@@ -43,28 +44,37 @@ pub struct Args {
     /// The same tree, from the innermost functions to their callers
     #[arg(long, conflicts_with = "group_by")]
     bottom_up: bool,
+    /// In text, show every frame of frameworks and interpreters
+    #[arg(long)]
+    all_frames: bool,
     /// In html, include the source of the heaviest functions
     #[arg(long)]
     with_source: bool,
     /// Look for source files under this folder first
     #[arg(long, value_name = "FOLDER", requires = "with_source", value_parser = files::folder)]
     source_root: Option<PathBuf>,
-    /// Exit with 3 if there is a finding of this kind
-    #[arg(long, value_name = "KIND", value_delimiter = ',')]
-    fail_on: Vec<Kind>,
+    /// Exit with 3 if there is a finding of this kind; or with `unseen`, if anything could not be watched
+    #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = gates())]
+    fail_on: Vec<String>,
     #[command(flatten)]
     selection: SelectionArgs,
+}
+
+fn gates() -> PossibleValuesParser {
+    let kinds = Kind::value_variants().iter().map(|kind| kind.label());
+    PossibleValuesParser::new(kinds.chain([Verdict::Unseen.label()]))
 }
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
         let format = self.format()?;
-        self.output.check()?;
+        self.output.check(&[&self.file])?;
         let run = self.selection.load(&self.file)?;
-        files::check_metric(&run, self.metric)?;
+        files::check_metric(&run, self.metric.unwrap_or_default())?;
         let findings = run.findings();
         let options = Options {
-            metric: self.metric,
+            metric: self.metric.unwrap_or_default(),
+            all_frames: self.all_frames,
             group_by: self.group_by,
             top: self.top.map(NonZeroUsize::get),
             tree: self.tree(),
@@ -72,14 +82,23 @@ impl Args {
                 .with_source
                 .then(|| Sources::new(self.source_root.as_deref(), &run.totals)),
         };
-        let report = run.report(&findings, options);
+        let mut report = run.report(&findings, options);
+        if format == Format::Html && self.metric.is_none() {
+            report.options.metric = report.telling_metric();
+        }
         self.output.write(|out| report.write(format, out))?;
         if matches!(format, Format::Csv | Format::Folded) {
             // These have no place for remarks. The damage has been told already.
             report.caveats().iter().skip(run.damage.iter().count()).for_each(|caveat| say(caveat));
         }
-        if let Some(found) = findings.iter().find(|finding| self.fail_on.contains(&finding.kind)) {
+        let fails_on = |label: &str| self.fail_on.iter().any(|gate| gate == label);
+        if let Some(found) = findings.iter().find(|finding| fails_on(finding.kind.label())) {
             say(&format!("found {}: {}", found.kind.label(), found.summary()));
+            return Ok(CHECK_FAILED.into());
+        }
+        let unseen = report.assessment().sentences();
+        if fails_on(Verdict::Unseen.label()) && !unseen.is_empty() {
+            unseen.iter().for_each(|sentence| say(sentence));
             return Ok(CHECK_FAILED.into());
         }
         if !self.fail_on.is_empty() {

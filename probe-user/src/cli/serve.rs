@@ -4,14 +4,14 @@ use std::{
     net::{Ipv4Addr, SocketAddr, TcpListener, ToSocketAddrs},
     path::PathBuf,
     process::ExitCode,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
 
 use super::{
     capture::{CaptureArgs, Front},
-    signals::Obedience,
+    signals::SignalHandler,
     units,
 };
 use crate::{
@@ -72,7 +72,7 @@ impl Args {
     }
 
     fn serve(&self, log: &mut Log) -> Result<ExitCode> {
-        let obedience = Obedience::new()?;
+        let handler = SignalHandler::new()?;
         let listener = TcpListener::bind(self.listen).with_context(|| {
             format!("cannot listen on {} (--listen chooses another address)", self.listen)
         })?;
@@ -89,29 +89,33 @@ impl Args {
             log.say(OPEN_TO_ALL.into());
         }
         loop {
-            let control = obedience.direct_to(&feed)?;
-            let mut is_renewing = false;
+            let control = handler.direct_to(&feed)?;
+            let mut stopped_to_renew = None;
             let followed = feed.ticks.iter().try_for_each(|tick| {
                 server.add(tick?).into_iter().for_each(|news| log.say(news));
-                if !is_renewing
-                    && control.is_crowded()
+                if stopped_to_renew.is_none()
+                    && control.is_half_full()
                     && server.is_quiet()
                     && self.capture.can_start_again(&server.pids())
                 {
-                    is_renewing = true;
+                    stopped_to_renew = Some(Instant::now());
                     control.stop();
                 }
                 anyhow::Ok(())
             });
             server.finish().into_iter().for_each(|news| log.say(news));
-            if !is_renewing || obedience.was_told_to_stop() || followed.is_err() {
-                obedience.end();
+            let goes_on = !handler.was_told_to_stop() && followed.is_ok();
+            let Some(stopped) = stopped_to_renew.filter(|_| goes_on) else {
+                if goes_on && !self.capture.has_duration() {
+                    log.say("the target has ended, so there is nothing left to watch".into());
+                }
+                handler.end();
                 let code = ending.wait();
                 return followed.and(code);
-            }
+            };
             ending.wait()?;
             (feed, ending) = self.capture.start(front())?;
-            server.renew(feed.header.clone());
+            server.renew(feed.header.clone(), stopped.elapsed());
             log.say("the tables of stacks were half full, so the capture has begun anew".into());
         }
     }

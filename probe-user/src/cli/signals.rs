@@ -12,10 +12,13 @@ use signal_hook::{
     low_level::emulate_default_handler,
 };
 
-use crate::feed::{Control, Feed};
+use crate::{
+    feed::{Control, Feed},
+    stdio,
+};
 
-/// Make it before attaching: a signal then waits its turn, and leaves nothing half done.
-pub struct Obedience {
+/// Make it before attaching: signals are then held until there is a capture to stop cleanly.
+pub struct SignalHandler {
     signals: Handle,
     shared: Arc<(Mutex<State>, Condvar)>,
 }
@@ -27,25 +30,29 @@ struct State {
     is_over: bool,
 }
 
-impl Obedience {
+impl SignalHandler {
     /// Leaves out the signals that we inherited as ignored, as under nohup: a launched command
     /// must inherit that too.
     pub fn new() -> Result<Self> {
         let ignored = procfs::process::Process::myself()?.status()?.sigign;
-        let heeded = [SIGINT, SIGTERM, SIGHUP, SIGTSTP, SIGXFSZ].into_iter();
-        let mut signals = Signals::new(heeded.filter(|signal| ignored & (1 << (signal - 1)) == 0))?;
-        let obedience = Self { signals: signals.handle(), shared: Arc::default() };
-        let shared = obedience.shared.clone();
+        let handled = [SIGINT, SIGTERM, SIGHUP, SIGTSTP, SIGXFSZ].into_iter();
+        let mut signals =
+            Signals::new(handled.filter(|signal| ignored & (1 << (signal - 1)) == 0))?;
+        let handler = Self { signals: signals.handle(), shared: Arc::default() };
+        let shared = handler.shared.clone();
         thread::spawn(move || {
             // With SIGXFSZ a write fails too, and that says why.
             for signal in signals.forever().filter(|&signal| signal != SIGXFSZ) {
+                if signal != SIGTSTP {
+                    stdio::stop_waiting();
+                }
                 let (state, directed) = &*shared;
                 let state =
                     state.lock().and_then(|it| directed.wait_while(it, |it| it.control.is_none()));
-                state.unwrap_or_else(PoisonError::into_inner).obey(signal);
+                state.unwrap_or_else(PoisonError::into_inner).handle(signal);
             }
         });
-        Ok(obedience)
+        Ok(handler)
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -70,14 +77,14 @@ impl Obedience {
         self.state().was_told_to_stop
     }
 
-    /// From now on they have their usual effect, since a launched command may be slow to end.
+    /// From now on signals have their usual effect, since a launched command may be slow to end.
     pub fn end(&self) {
         self.state().is_over = true;
     }
 }
 
 impl State {
-    fn obey(&mut self, signal: i32) {
+    fn handle(&mut self, signal: i32) {
         match self.control.as_ref().filter(|_| !self.is_over) {
             None => _ = emulate_default_handler(signal),
             Some(control) if signal == SIGTSTP => control.suspend(),

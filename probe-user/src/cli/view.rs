@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::Result;
 
-use super::files;
+use super::{blame::BlameArgs, files};
 use crate::{
     recording,
     tui::{self, Events, Origin},
@@ -25,11 +25,13 @@ pub struct Args {
     /// Look for source files under this folder first
     #[arg(long, value_name = "FOLDER", value_parser = files::folder)]
     source_root: Option<PathBuf>,
+    #[command(flatten)]
+    blame: BlameArgs,
 }
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
-        let feed = recording::open(&self.file)?;
+        let feed = recording::open(&self.file, self.blame.blame_through)?;
         // `view - < FILE` has nothing more to come, unlike a pipe.
         let is_file = std::fs::metadata("/dev/stdin").is_ok_and(|stdin| stdin.is_file());
         let origin = Origin {

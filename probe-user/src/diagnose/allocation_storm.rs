@@ -1,26 +1,40 @@
 //! `allocation-storm`: allocation is costly now, or a site has jumped against its own past.
 
+use std::collections::VecDeque;
+
 use rustc_hash::FxHashMap;
 
 use super::{
     Kind, SECOND_NS,
     episode::{Description, Evidence, Symptom},
+    long_pause,
     suspects::{self, Suspects},
-    window::{Samples, Usage, Volume},
+    usage::{Usage, Volume},
     words,
 };
 use crate::{
-    profile::{Accuracy, Catalog, SiteId},
+    profile::{Accuracy, Catalog, Name, Probe, SiteId},
     show,
 };
 
 const BEGINS_AT_SHARE: f64 = 0.5;
 const LASTS_AT_SHARE: f64 = 0.35;
-/// Of all the processes in the storm together.
+/// Less will do in a busy process where one function makes most of the requests, since there is then
+/// one place to mend. A second's samples are too few to tell such a share.
+const DOMINATED_BEGINS_AT_SHARE: f64 = 0.3;
+const DOMINATED_LASTS_AT_SHARE: f64 = 0.2;
+const DOMINATED_SECONDS: usize = 4;
+const DOMINATED_BUSY_CORES: f64 = 0.75;
+const DOMINANT_SHARE_OF_LOAD: f64 = 2.0 / 3.0;
+/// In a second, for the collector's time to count.
+const FEWEST_COLLECTIONS: u64 = 2;
+/// All the processes in the storm together must reach these two.
 const FEWEST_BUSY_CORES: f64 = 0.25;
 const LEAST_LOAD_PER_SECOND: f64 = 20_000.0;
 /// Samples count the probes as the allocator, and their cost is known only to about a tenth.
 const LEAST_OWN_SHARE_OF_ALLOCATOR: f64 = 0.1;
+/// Following frees costs so much more than a call that past this, samples show only the probes.
+const MOST_OVERHEAD_WITH_FREES: f64 = 0.2;
 /// Without samples, a storm is this many calls for each second of the process's own CPU time.
 const UNSAMPLED_CALLS_PER_CPU_SECOND: f64 = 500_000.0;
 
@@ -32,14 +46,41 @@ const JUMP_FACTOR: f64 = 10.0;
 /// 250,000 small calls, or 122 MiB in large ones.
 const JUMP_LOAD_PER_SECOND: f64 = 250_000.0;
 const SHORTEST_PAST_NS: u64 = 5 * SECOND_NS;
-/// The usual load is a mean over this many windows, and ten times as many during a jump.
-const USUAL_WINDOWS: f64 = 60.0;
+/// The usual load is a mean over this many seconds, and ten times as many during a jump.
+const USUAL_SECONDS: f64 = 60.0;
 
 #[derive(Default)]
 pub struct Detector {
     /// Load per second, only of sites that come near enough to a jump's to matter.
     usual: FxHashMap<SiteId, f64>,
-    windows: f64,
+    usual_in_all: f64,
+    seconds: f64,
+    dominated: Dominated,
+    /// In the last second the collector worked for long outside any pause that had ended.
+    is_unpaused: bool,
+}
+
+/// The last seconds in a row in which one function made most of a busy process's requests.
+#[derive(Default)]
+struct Dominated {
+    function: Option<Name>,
+    /// Sampled time in the allocator and the collector, and in all.
+    times_ns: VecDeque<[f64; 2]>,
+}
+
+impl Dominated {
+    /// Adds a second, and gives the share of managing memory once there are enough.
+    fn add(&mut self, function: Option<Name>, times_ns: [f64; 2]) -> Option<f64> {
+        if function.is_none() || function != self.function {
+            *self = Self { function, ..Self::default() };
+        }
+        self.times_ns.push_back(times_ns);
+        if self.times_ns.len() > DOMINATED_SECONDS {
+            self.times_ns.pop_front();
+        }
+        let sum = |index: usize| self.times_ns.iter().map(|it| it[index]).sum::<f64>();
+        (self.times_ns.len() == DOMINATED_SECONDS).then(|| sum(0) / sum(1).max(1.0))
+    }
 }
 
 pub struct AllocationStorm {
@@ -48,9 +89,12 @@ pub struct AllocationStorm {
     /// Sampled time in the allocator and the collector, and in all, without the probes.
     managing_ns: f64,
     sampled_ns: f64,
+    /// What was taken out of both for the probes.
+    probes_ns: f64,
     busy_cores: f64,
     load_per_second: f64,
     is_costly: bool,
+    /// Objects are made so fast that clearing them is much of the work.
     is_torrent: bool,
     /// The leading function's load over its usual one, if it has jumped.
     jump: Option<f64>,
@@ -64,31 +108,54 @@ impl Detector {
         usage: &Usage,
         is_known: bool,
     ) -> Option<Symptom<AllocationStorm>> {
-        let jumps = self.jumps(catalog, usage, is_known);
-        if usage.allocations.is_empty() || usage.is_starting_up() && !is_known {
+        let mut allocations = FxHashMap::default();
+        allocations.reserve(usage.summary.sites.len());
+        allocations.extend(usage.allocations(catalog));
+        let mut requests = allocations.clone();
+        requests.retain(|&site, _| &*catalog[catalog[site].probe].function != Probe::EVERY_OBJECT);
+        let jumps = self.jumps(catalog, usage, &requests, is_known);
+        let lone_cycle_ns = self.lone_cycle_ns(usage) * f64::from(!is_known);
+        if allocations.is_empty() || usage.is_starting_up(catalog) && !is_known {
             return None;
         }
-        let Samples { allocator_ns, collector_ns, elsewhere_ns } = usage.samples;
+        let allocated = usage.allocated(catalog);
+        let [allocator_ns, collector_ns, elsewhere_ns] = usage.sampled_ns();
+        let collector_ns = collector_ns - lone_cycle_ns;
         let managing_ns = collector_ns
             + (allocator_ns - usage.overhead_ns).max(allocator_ns * LEAST_OWN_SHARE_OF_ALLOCATOR);
         let sampled_ns = managing_ns + elsewhere_ns;
         let own_cpu_seconds = (usage.cpu_ns - usage.overhead_ns) / SECOND_NS as f64;
-        let objects =
-            usage.allocations.iter().filter(|(site, _)| catalog[**site].type_name.is_some());
+        let objects = allocations.iter().filter(|(site, _)| catalog[**site].type_name.is_some());
         let is_torrent = objects.map(|(_, volume)| volume.bytes).sum::<f64>()
             > own_cpu_seconds.max(0.0)
                 * OBJECT_BYTES_PER_CPU_SECOND
                 * if is_known { 0.5 } else { 1.0 };
-        let is_costly = if sampled_ns > 0.0 {
-            managing_ns / sampled_ns >= if is_known { LASTS_AT_SHARE } else { BEGINS_AT_SHARE }
+        let is_distorted = usage.summary.sites.values().any(|total| total.is_followed)
+            && 1.0 - usage.own_share() > MOST_OVERHEAD_WITH_FREES;
+        let leaders = Suspects::of(catalog, usage, &FxHashMap::default());
+        let dominant = leaders.first().filter(|leader| {
+            leader.volume.load() >= DOMINANT_SHARE_OF_LOAD * allocated.load()
+                && usage.cpu_ns - lone_cycle_ns >= DOMINATED_BUSY_CORES * usage.length_ns()
+        });
+        let dominated_share =
+            self.dominated.add(dominant.map(|it| it.function.clone()), [managing_ns, sampled_ns]);
+        let is_costly = if is_distorted {
+            false
+        } else if sampled_ns > 0.0 {
+            let (bar, dominated_bar) = match is_known {
+                true => (LASTS_AT_SHARE, DOMINATED_LASTS_AT_SHARE),
+                false => (BEGINS_AT_SHARE, DOMINATED_BEGINS_AT_SHARE),
+            };
+            managing_ns / sampled_ns >= bar || dominated_share >= Some(dominated_bar)
         } else {
-            usage.allocated.calls >= own_cpu_seconds * UNSAMPLED_CALLS_PER_CPU_SECOND
+            let calls: f64 = requests.values().map(|volume| volume.calls).sum();
+            calls >= own_cpu_seconds * UNSAMPLED_CALLS_PER_CPU_SECOND
         };
         let suspects = if !jumps.is_empty() {
-            let jumped = jumps.keys().map(|site| (*site, usage.allocations[site]));
+            let jumped = jumps.keys().map(|site| (*site, allocations[site]));
             Suspects::new(catalog, jumped, &FxHashMap::default())
         } else if is_costly || is_torrent {
-            Suspects::of(catalog, usage, &FxHashMap::default())
+            leaders
         } else {
             return None;
         };
@@ -97,11 +164,12 @@ impl Detector {
             |site: SiteId| suspects::blamed(catalog, catalog[site].stack) == function.as_ref();
         let factors = jumps.iter().filter(|&(&site, _)| is_leader(site)).map(|(_, &factor)| factor);
         let storm = AllocationStorm {
-            allocated: usage.allocated,
+            allocated,
             managing_ns,
             sampled_ns,
-            busy_cores: usage.cpu_ns / usage.length_ns(),
-            load_per_second: usage.per_second(usage.allocated.load()),
+            probes_ns: allocator_ns + collector_ns - managing_ns,
+            busy_cores: (usage.cpu_ns - lone_cycle_ns) / usage.length_ns(),
+            load_per_second: usage.per_second(allocated.load()),
             is_costly,
             is_torrent,
             jump: factors.reduce(f64::min),
@@ -110,34 +178,56 @@ impl Detector {
         Some(Symptom::new(usage, function, storm))
     }
 
+    /// The collector's time that is no pattern: one cycle over a large heap keeps even a quiet
+    /// service's collector busy for a second.
+    fn lone_cycle_ns(&mut self, usage: &Usage) -> f64 {
+        let (gc, [_, collector_ns, _]) = (usage.summary.gc(), usage.sampled_ns());
+        // A long pause that has not ended yet looks like a concurrent collector, but not for long.
+        let unpaused_ns = collector_ns - gc.pause_ns as f64;
+        let is_unpaused = unpaused_ns >= long_pause::LONG_NS as f64 / 2.0;
+        let was_unpaused = std::mem::replace(&mut self.is_unpaused, is_unpaused);
+        let unended_ns = if is_unpaused && !was_unpaused { unpaused_ns } else { 0.0 };
+        match gc.longest_pause_ns {
+            _ if gc.collections < FEWEST_COLLECTIONS => collector_ns,
+            longest_ns @ long_pause::LONG_NS.. => collector_ns.min(longest_ns as f64 + unended_ns),
+            _ => unended_ns,
+        }
+    }
+
     /// The sites far above their usual load, and by what factor. Also learns what is usual.
     fn jumps(
         &mut self,
         catalog: &Catalog,
         usage: &Usage,
+        allocations: &FxHashMap<SiteId, Volume>,
         is_known: bool,
     ) -> FxHashMap<SiteId, f64> {
         const NEGLIGIBLE: f64 = JUMP_LOAD_PER_SECOND / 1000.0;
         let slack = if is_known { 0.5 } else { 1.0 };
         let load = |volume: &Volume| usage.per_second(volume.load());
-        for (&site, _) in usage.allocations.iter().filter(|(_, sum)| load(sum) > NEGLIGIBLE) {
+        for (&site, _) in allocations.iter().filter(|(_, sum)| load(sum) > NEGLIGIBLE) {
             self.usual.entry(site).or_default();
         }
-        self.windows = (self.windows + 1.0).min(USUAL_WINDOWS);
-        let mut jumps = FxHashMap::default();
+        self.seconds = (self.seconds + 1.0).min(USUAL_SECONDS);
+        let memory_s = |has_jumped| if has_jumped { USUAL_SECONDS * 10.0 } else { self.seconds };
+        let in_all: f64 = allocations.values().map(load).sum();
+        let (mut jumps, rise_in_all) = (FxHashMap::default(), in_all - self.usual_in_all);
         self.usual.retain(|&site, usual| {
-            let now = usage.allocations.get(&site).map_or(0.0, load);
+            let now = allocations.get(&site).map_or(0.0, load);
             let factor = now / usual.max(NEGLIGIBLE);
             let has_jumped = usage.age_ns() >= SHORTEST_PAST_NS
                 && now >= JUMP_LOAD_PER_SECOND * slack
                 && factor >= JUMP_FACTOR * slack
+                // Otherwise the load has only moved here, as when a JIT inlines its function.
+                && rise_in_all >= slack * (now - *usual) / 2.0
                 && suspects::blamed(catalog, catalog[site].stack).is_some();
             if has_jumped {
                 jumps.insert(site, factor);
             }
-            *usual += (now - *usual) / if has_jumped { USUAL_WINDOWS * 10.0 } else { self.windows };
+            *usual += (now - *usual) / memory_s(has_jumped);
             now.max(*usual) > NEGLIGIBLE
         });
+        self.usual_in_all += rise_in_all / memory_s(!jumps.is_empty());
         jumps
     }
 }
@@ -169,7 +259,12 @@ impl AllocationStorm {
         );
         match self.sampled_share() {
             Some(share) if self.is_costly => {
-                format!("~{} of the CPU goes to managing memory: {rates}.", show::percent(share))
+                // As the table of CPU time has it.
+                let measured =
+                    (self.managing_ns + self.probes_ns) / (self.sampled_ns + self.probes_ns);
+                let untraced = words::without_probes(measured, share);
+                let measured = show::percent(measured);
+                format!("~{measured} of the CPU goes to managing memory{untraced}: {rates}.")
             }
             _ if self.is_costly || self.is_torrent => {
                 format!("Allocation runs almost without a break: {rates}.")
@@ -188,6 +283,7 @@ impl Evidence for AllocationStorm {
         self.allocated.merge(other.allocated);
         self.managing_ns += other.managing_ns;
         self.sampled_ns += other.sampled_ns;
+        self.probes_ns += other.probes_ns;
         self.is_costly |= other.is_costly;
         self.is_torrent |= other.is_torrent;
         self.jump = self.jump.or(other.jump);
@@ -228,7 +324,7 @@ impl Evidence for AllocationStorm {
                 on_size,
                 advice.map_or("", |advice| &advice.allocation),
             ),
-            accuracy: if shows_samples { accuracy.max(Accuracy::Estimate) } else { accuracy },
+            accuracy: if shows_samples { Accuracy::Estimate } else { accuracy },
         }
     }
 }

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::{Finding, Kind, SECOND_NS, window::Usage};
+use super::{Finding, Kind, SECOND_NS, usage::Usage};
 use crate::profile::{Accuracy, Catalog, Name, StackId};
 
 /// An episode ends after this long without a symptom.
 pub const PATIENCE_NS: u64 = 3 * SECOND_NS;
-/// Of each sort of problem.
+/// The most present and past episodes that each detector keeps.
 const MOST_OPEN: usize = 16;
 const MOST_PAST: usize = 32;
 
@@ -19,6 +19,12 @@ pub trait Evidence {
     const ONE_PER_PROCESS: bool;
     /// An episode is dropped as a start-up if it began with its process and was over within this.
     const START_UP_NS: u64 = 5 * SECOND_NS / 2;
+    /// For this long it may prove to be the beginning of a worse problem.
+    const NEW_FOR_NS: u64 = PATIENCE_NS;
+
+    fn title(&self) -> &'static str {
+        Self::TITLE
+    }
 
     fn merge(&mut self, other: Self);
 
@@ -36,7 +42,7 @@ pub struct Description {
     pub accuracy: Accuracy,
 }
 
-/// A problem in one process in one window.
+/// A problem in one process in one second.
 pub struct Symptom<E> {
     pub pid: u32,
     /// Processes with the same function to blame have the same problem.
@@ -66,11 +72,16 @@ impl<E> Symptom<E> {
 /// For problems that later events can disprove.
 pub enum Verdict<E> {
     Present(Symptom<E>),
-    /// What was seen of this function in this process since that time was no problem after all.
+    /// Withdraws this function's episodes in this process that began at or after `since_ns`.
     Disproved {
         pid: u32,
         function: Option<Name>,
         since_ns: u64,
+    },
+    /// Takes this process out of this function's present episode, which goes with its last.
+    Withdrawn {
+        pid: u32,
+        function: Option<Name>,
     },
 }
 
@@ -118,6 +129,12 @@ impl<E: Evidence> Episodes<E> {
     pub fn apply(&mut self, verdict: Verdict<E>, last_id: &mut u64) {
         match verdict {
             Verdict::Present(symptom) => self.add(symptom, last_id),
+            Verdict::Withdrawn { pid, function } => self.open.retain_mut(|episode| {
+                let is_its = episode.sum.function == function;
+                !(is_its
+                    && episode.processes.remove(&pid).is_some()
+                    && episode.processes.is_empty())
+            }),
             Verdict::Disproved { pid, function, since_ns } => {
                 let stands = |episode: &Episode<E>| {
                     !episode.is_only_in(pid)
@@ -133,7 +150,7 @@ impl<E: Evidence> Episodes<E> {
     /// Drops what began in the last moments in a process that turns out to have a worse problem.
     pub fn withdraw_if_new(&mut self, pid: u32, now_ns: u64) {
         self.open.retain_mut(|episode| {
-            let is_new = now_ns.saturating_sub(episode.sum.began_ns) < PATIENCE_NS;
+            let is_new = now_ns.saturating_sub(episode.sum.began_ns) < E::NEW_FOR_NS;
             !(is_new && episode.processes.remove(&pid).is_some() && episode.processes.is_empty())
         });
     }
@@ -189,7 +206,7 @@ impl<E: Evidence> Episode<E> {
         let finding = Finding {
             id: self.id,
             kind: E::KIND,
-            title: E::TITLE,
+            title: self.sum.evidence.title(),
             pid: self.sum.pid,
             function: stack.map(|stack| catalog.culprit(stack).function.clone()),
             stack,

@@ -2,11 +2,11 @@
 
 use super::{
     episode::{PATIENCE_NS, Symptom},
-    window::Usage,
+    usage::Usage,
 };
 use crate::profile::Name;
 
-/// Growth that slows to less than this share of its mean rate is another story, begun afresh.
+/// Growth that slows to less than this share of its mean rate starts a new climb.
 const SLOWEST_SHARE: f64 = 0.25;
 /// Growth is steady when no one step is more than this share of it.
 const LARGEST_STEP_SHARE: f64 = 0.75;
@@ -32,7 +32,7 @@ pub struct Limits {
 }
 
 pub enum Change {
-    /// By this many bytes that no earlier `Grew` counted.
+    /// The level rose by this many bytes since the last `Grew`.
     Grew(u64),
     /// Most of a climb that was reported has been given back.
     FellBack { since_ns: u64 },
@@ -71,6 +71,10 @@ impl Climb {
             && growth >= limits.bytes
             && self.largest_step as f64 <= growth as f64 * LARGEST_STEP_SHARE;
         is_steady.then(|| Change::Grew(growth - std::mem::replace(&mut self.reported, growth)))
+    }
+
+    pub fn bytes_per_second(&self) -> f64 {
+        (self.high - self.base) as f64 * 1e9 / self.length_ns().max(1) as f64
     }
 
     fn length_ns(&self) -> u64 {

@@ -6,12 +6,13 @@ use super::{
     Kind, MIB, SECOND_NS,
     episode::{Description, Evidence, Verdict},
     growth::{Change, Climb, Limits},
+    limits::Deadline,
     suspects::Suspects,
-    window::Usage,
+    usage::Usage,
     words,
 };
 use crate::{
-    profile::{Accuracy, Catalog, RuntimeId},
+    profile::{Accuracy, Catalog, LimitKind, RuntimeId},
     show,
 };
 
@@ -28,11 +29,15 @@ pub struct HeapGrowth {
     grown_bytes: f64,
     left_bytes: u64,
     allocators: Suspects,
+    deadline: Option<Deadline>,
 }
 
 impl Detector {
     pub fn detect(&mut self, catalog: &Catalog, usage: &Usage) -> Option<Verdict<HeapGrowth>> {
-        let (runtime, left_bytes) = usage.heap_floor?;
+        let collectors = usage.summary.collectors.iter().chain(&usage.explicit.collectors);
+        let (left_bytes, runtime) = collectors
+            .filter_map(|(&(_, runtime), total)| Some((total.least_left_bytes?, runtime)))
+            .min()?;
         let climb = self.0.get_or_insert(Climb::starting_at(left_bytes, usage.end_ns));
         let limits = Limits { bytes: LIMITS.bytes.max(climb.base() / BASE_DIVISOR), ..LIMITS };
         Some(match climb.observe(left_bytes, usage.end_ns, &limits)? {
@@ -41,8 +46,11 @@ impl Detector {
             }
             Change::Grew(bytes) => {
                 let allocators = Suspects::of(catalog, usage, &FxHashMap::default());
-                let growth =
-                    HeapGrowth { runtime, grown_bytes: bytes as f64, left_bytes, allocators };
+                let rate = climb.bytes_per_second();
+                let deadline = Deadline::of(usage, LimitKind::Heap, left_bytes, rate)
+                    .or_else(|| Deadline::of(usage, LimitKind::Memory, usage.rss_bytes, rate));
+                let grown_bytes = bytes as f64;
+                let growth = HeapGrowth { runtime, grown_bytes, left_bytes, allocators, deadline };
                 Verdict::Present(climb.symptom(usage, None, growth))
             }
         })
@@ -58,6 +66,7 @@ impl Evidence for HeapGrowth {
     fn merge(&mut self, other: Self) {
         self.grown_bytes += other.grown_bytes;
         self.left_bytes = self.left_bytes.max(other.left_bytes);
+        self.deadline = other.deadline;
         self.allocators.merge(other.allocators);
     }
 
@@ -70,12 +79,13 @@ impl Evidence for HeapGrowth {
             // Whoever allocates the most need not be whoever keeps it.
             stack: None,
             evidence: format!(
-                "What collections leave behind grew steadily by {} in {}, to {}.",
+                "What collections leave behind grew steadily by {} in {}, to {}.{}",
                 show::bytes(self.grown_bytes),
                 show::duration((seconds * SECOND_NS as f64) as u64),
                 show::bytes(self.left_bytes as f64),
+                self.deadline.as_ref().map_or(String::new(), |it| format!(" {}", it.tell())),
             ),
-            cause: format!("What keeps the objects alive can't be seen from outside{lead}."),
+            cause: format!("No site's objects were seen to account for it{lead}."),
             advice: words::advice(
                 &catalog[self.runtime].advice.leak,
                 "Look for a cache, list or table that only ever grows.",

@@ -7,11 +7,11 @@ use super::{
     episode::{Description, Evidence, Verdict},
     growth::{Change, Climb, Limits},
     suspects,
-    window::Usage,
+    usage::Usage,
     words,
 };
 use crate::{
-    profile::{Accuracy, Catalog, SiteId},
+    profile::{Accuracy, Basis, Catalog, SiteId},
     show,
 };
 
@@ -32,7 +32,8 @@ impl Detector {
     /// The largest leaks come first.
     pub fn detect(&mut self, catalog: &Catalog, usage: &Usage) -> Vec<Verdict<Leak>> {
         let mut verdicts = Vec::new();
-        for (&site, live) in &usage.live {
+        for (&(_, site), live) in usage.summary.live.iter().filter(|it| it.1.basis == Basis::Frees)
+        {
             let climb = self.0.entry(site).or_insert(Climb::starting_at(0, usage.start_ns));
             let Some(change) = climb.observe(live.bytes, usage.end_ns, &LIMITS) else { continue };
             let Some(function) = suspects::blamed(catalog, catalog[site].stack) else { continue };
@@ -42,9 +43,7 @@ impl Detector {
                     Verdict::Disproved { pid: usage.pid, function, since_ns }
                 }
                 Change::Grew(bytes) => {
-                    let seen = usage.allocations.get(&site).copied().unwrap_or_default();
-                    // With events lost, frees may be missing as well as allocations.
-                    let accuracy = seen.blend.accuracy().min(Accuracy::Estimate);
+                    let accuracy = usage.summary.accuracy(catalog, site).of_live_bytes();
                     let held = (live.bytes, live.blocks);
                     let leak = Leak { site, held, grown_bytes: bytes as f64, accuracy };
                     Verdict::Present(climb.symptom(usage, function, leak))
@@ -65,7 +64,7 @@ impl Evidence for Leak {
 
     fn merge(&mut self, other: Self) {
         self.grown_bytes += other.grown_bytes;
-        self.accuracy = self.accuracy.max(other.accuracy);
+        self.accuracy = Accuracy::derived([self.accuracy, other.accuracy]);
         if other.held > self.held {
             (self.site, self.held) = (other.site, other.held);
         }

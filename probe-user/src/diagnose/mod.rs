@@ -1,23 +1,33 @@
 //! Findings: a pure function of the ticks so far.
 //!
-//! Ticks are summed into windows of a second, so that their length changes nothing. Each detector
-//! judges one process's window, and its symptoms add up to episodes: one for each problem, however
+//! Ticks are summed into seconds, so that their length changes nothing. Each detector
+//! judges one process's second, and its symptoms add up to episodes: one for each problem, however
 //! many processes have it. docs/findings.md gives the thresholds and their reasons.
 
 mod allocation_storm;
+mod concurrent;
 mod episode;
 mod explicit_collections;
+mod external;
+mod full_heap;
 mod growth;
 mod heap_growth;
 mod huge_request;
 mod leak;
+mod levels;
+mod limits;
+mod long_pause;
 mod lookup_storm;
-mod pauses;
+mod memory_growth;
+mod page_faults;
+mod pressure;
+mod sampled_lookups;
 mod suspects;
 #[cfg(test)]
 mod tests;
 mod thrash;
-mod window;
+mod usage;
+mod verdict;
 mod words;
 
 use std::cmp::Reverse;
@@ -25,9 +35,10 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
+pub use self::verdict::{Assessment, LEAST_SAMPLED_NS, Verdict};
 use self::{
     episode::Episodes,
-    window::{Usage, Window},
+    usage::{Usage, UsageMeter},
 };
 use crate::profile::{Accuracy, Catalog, Name, SECOND_NS, StackId, Tick};
 
@@ -38,6 +49,7 @@ pub enum Kind {
     AllocationStorm,
     LookupStorm,
     Leak,
+    LongPause,
 }
 
 impl Kind {
@@ -47,6 +59,7 @@ impl Kind {
             Self::AllocationStorm => "allocation-storm",
             Self::LookupStorm => "lookup-storm",
             Self::Leak => "leak",
+            Self::LongPause => "long-pause",
         }
     }
 }
@@ -84,7 +97,7 @@ const MIB: u64 = 1 << 20;
 
 #[derive(Default)]
 pub struct Diagnoser {
-    window: Window,
+    meter: UsageMeter,
     pasts: FxHashMap<u32, Past>,
     last_id: u64,
     thrash: Episodes<thrash::Thrash>,
@@ -94,6 +107,10 @@ pub struct Diagnoser {
     lookup_storms: Episodes<lookup_storm::LookupStorm>,
     leaks: Episodes<leak::Leak>,
     heap_growth: Episodes<heap_growth::HeapGrowth>,
+    memory_growth: Episodes<memory_growth::MemoryGrowth>,
+    long_pauses: Episodes<long_pause::LongPause>,
+    page_faults: Episodes<page_faults::PageFaults>,
+    sampled_lookups: Episodes<sampled_lookups::SampledLookups>,
 }
 
 /// What the detectors remember of one process, for as long as it lives.
@@ -104,16 +121,20 @@ struct Past {
     allocation_storm: allocation_storm::Detector,
     leak: leak::Detector,
     heap_growth: heap_growth::Detector,
+    memory_growth: memory_growth::Detector,
+    long_pause: long_pause::Detector,
+    page_faults: page_faults::Detector,
+    sampled_lookups: sampled_lookups::Detector,
 }
 
 impl Diagnoser {
     /// `catalog` must already have the tick's new names.
     pub fn observe(&mut self, catalog: &Catalog, tick: &Tick) {
-        // One request is the whole of this problem, so it waits for no window.
+        // One request is the whole of this problem, so it waits for no whole second.
         for symptom in huge_request::detect(catalog, tick) {
             self.huge_requests.add(symptom, &mut self.last_id);
         }
-        if let Some(processes) = self.window.add(catalog, tick) {
+        if let Some(processes) = self.meter.add(catalog, tick) {
             self.pasts.retain(|pid, _| processes.contains_key(pid));
             processes.values().for_each(|usage| self.judge(catalog, usage));
             self.judge_allocation(catalog, processes.values());
@@ -124,8 +145,12 @@ impl Diagnoser {
             self.allocation_storms.expire(now_ns, is_alive);
             self.huge_requests.expire(now_ns, is_alive);
             self.lookup_storms.expire(now_ns, is_alive);
+            self.long_pauses.expire(now_ns, is_alive);
+            self.page_faults.expire(now_ns, is_alive);
+            self.sampled_lookups.expire(now_ns, is_alive);
             self.leaks.expire(now_ns, is_alive);
             self.heap_growth.expire(now_ns, is_alive);
+            self.memory_growth.expire(now_ns, is_alive);
         }
     }
 
@@ -144,11 +169,37 @@ impl Diagnoser {
         for symptom in lookup_storm::detect(catalog, usage, self.lookup_storms.has(pid)) {
             self.lookup_storms.add(symptom, ids);
         }
+        let is_known = self.sampled_lookups.has(pid);
+        let symptom = past.sampled_lookups.detect(catalog, usage, is_known);
+        if let Some(symptom) = symptom.filter(|_| !self.lookup_storms.has(pid)) {
+            self.sampled_lookups.add(symptom, ids);
+        }
+        // A finding on the time that collections take already names the cause of these two.
+        let collects = self.thrash.has(pid) || self.explicit_collections.has(pid);
+        let symptom = past.long_pause.detect(catalog, usage, self.long_pauses.has(pid));
+        if collects {
+            self.long_pauses.withdraw_if_new(pid, usage.start_ns);
+        } else if let Some(symptom) = symptom {
+            self.long_pauses.add(symptom, ids);
+        }
+        if let Some(symptom) = past.page_faults.detect(catalog, usage).filter(|_| !collects) {
+            self.allocation_storms.withdraw_if_new(pid, usage.start_ns);
+            self.page_faults.add(symptom, ids);
+        }
         for verdict in past.leak.detect(catalog, usage) {
             self.leaks.apply(verdict, ids);
         }
-        if let Some(verdict) = past.heap_growth.detect(catalog, usage) {
+        let verdict = past.heap_growth.detect(catalog, usage);
+        let named = past.memory_growth.explains_heap(catalog);
+        let is_garbage = usage.vitals().is_some_and(|vitals| vitals.grows_by_garbage);
+        let withdrawn =
+            (named || is_garbage).then_some(episode::Verdict::Withdrawn { pid, function: None });
+        if let Some(verdict) = withdrawn.or(verdict) {
             self.heap_growth.apply(verdict, ids);
+        }
+        let is_explained = self.leaks.has(pid) || self.heap_growth.has(pid);
+        for verdict in past.memory_growth.detect(catalog, usage, is_explained) {
+            self.memory_growth.apply(verdict, ids);
         }
     }
 
@@ -158,8 +209,9 @@ impl Diagnoser {
             let pid = usage.pid;
             let detector = &mut self.pasts.entry(pid).or_default().allocation_storm;
             let symptom = detector.detect(catalog, usage, self.allocation_storms.has(pid));
-            // A finding on its collections already names the same cause.
-            symptom.filter(|_| !self.thrash.has(pid) && !self.explicit_collections.has(pid))
+            // A finding on its collections or its page faults already names the same cause.
+            let collects = self.thrash.has(pid) || self.explicit_collections.has(pid);
+            symptom.filter(|_| !collects && !self.page_faults.has(pid))
         });
         for symptom in allocation_storm::that_matter(symptoms.collect()) {
             self.allocation_storms.add(symptom, &mut self.last_id);
@@ -173,7 +225,11 @@ impl Diagnoser {
             .chain(self.allocation_storms.findings(catalog))
             .chain(self.huge_requests.findings(catalog))
             .chain(self.lookup_storms.findings(catalog))
+            .chain(self.long_pauses.findings(catalog))
+            .chain(self.page_faults.findings(catalog))
+            .chain(self.sampled_lookups.findings(catalog))
             .chain(self.leaks.findings(catalog))
+            .chain(self.memory_growth.findings(catalog))
             .chain(self.heap_growth.findings(catalog))
             .collect();
         // Severity counts in whole steps, so that near equals don't keep changing places.

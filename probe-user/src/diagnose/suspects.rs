@@ -3,11 +3,11 @@
 use rustc_hash::FxHashMap;
 
 use super::{
-    window::{Usage, Volume},
+    usage::{Usage, Volume},
     words,
 };
 use crate::{
-    profile::{Accuracy, Advice, Catalog, Name, SiteId, StackId},
+    profile::{Accuracy, Advice, Catalog, Distribution, Name, SiteId, StackId, TriggerTotal},
     show,
 };
 
@@ -26,6 +26,7 @@ pub struct Suspect {
     /// The function's leading stack, and its leading site.
     pub stack: StackId,
     site: Option<SiteId>,
+    site_volume: Volume,
     stack_weight: (f64, f64),
 }
 
@@ -35,19 +36,29 @@ pub fn blamed(catalog: &Catalog, stack: StackId) -> Option<&Name> {
     (!frame.is_placeholder()).then_some(&frame.function)
 }
 
+/// The large size that nearly all the bytes were asked for in, if there is one.
+fn main_size(sizes: &Distribution) -> Option<f64> {
+    let bytes = |&(size, calls): &(u64, u64)| size as f64 * calls as f64;
+    let most = sizes.pairs().iter().max_by(|a, b| bytes(a).total_cmp(&bytes(b)))?;
+    let is_main = bytes(most) >= 0.9 * sizes.pairs().iter().map(bytes).sum::<f64>();
+    Some(most.0 as f64).filter(|&size| is_main && size >= LARGE_OBJECT_BYTES)
+}
+
 impl Suspects {
     /// Functions rank by the collections that they triggered, and then by what they allocate.
     pub fn new(
         catalog: &Catalog,
         allocations: impl IntoIterator<Item = (SiteId, Volume)>,
-        triggers: &FxHashMap<StackId, f64>,
+        triggers: &FxHashMap<StackId, TriggerTotal>,
     ) -> Self {
         let mut by_function = FxHashMap::<&Name, Suspect>::default();
         let mut add = |stack, site, volume: Volume, triggered| {
             let Some(name) = blamed(catalog, stack) else { return };
-            let stack_weight = (triggers.get(&stack).copied().unwrap_or(0.0), volume.load());
+            let by_stack = triggers.get(&stack).map_or(0, |total| total.collections);
+            let stack_weight = (by_stack as f64, volume.load());
+            let (function, site_volume) = (name.clone(), volume);
             let new =
-                Suspect { function: name.clone(), volume, triggered, stack, site, stack_weight };
+                Suspect { function, volume, triggered, stack, site, site_volume, stack_weight };
             match by_function.get_mut(name) {
                 Some(known) => known.merge(&new),
                 None => drop(by_function.insert(name, new)),
@@ -56,16 +67,29 @@ impl Suspects {
         for (site, volume) in allocations {
             add(catalog[site].stack, Some(site), volume, 0.0);
         }
-        for (&stack, &triggered) in triggers {
-            add(stack, None, Volume::default(), triggered);
+        for (&stack, triggered) in triggers {
+            add(stack, None, Volume::default(), triggered.collections as f64);
         }
         let mut suspects = Self(by_function.into_values().collect());
         suspects.rank();
         suspects
     }
 
-    pub fn of(catalog: &Catalog, usage: &Usage, triggers: &FxHashMap<StackId, f64>) -> Self {
-        Self::new(catalog, usage.allocations.iter().map(|(&site, &sum)| (site, sum)), triggers)
+    pub fn of(
+        catalog: &Catalog,
+        usage: &Usage,
+        triggers: &FxHashMap<StackId, TriggerTotal>,
+    ) -> Self {
+        let mut suspects = Self::new(catalog, usage.allocations(catalog), triggers);
+        for suspect in &mut suspects.0 {
+            let total = suspect.site.and_then(|site| usage.summary.sites.get(&site));
+            let (volume, size) =
+                (&mut suspect.site_volume, total.and_then(|it| main_size(&it.sizes)));
+            if let Some(size) = size.filter(|&size| size > 2.0 * volume.mean_size()) {
+                volume.calls = volume.bytes / size;
+            }
+        }
+        suspects
     }
 
     pub fn merge(&mut self, other: Self) {
@@ -101,11 +125,23 @@ impl Suspect {
     fn merge(&mut self, other: &Self) {
         self.volume.merge(other.volume);
         self.triggered += other.triggered;
-        if other.stack_weight > self.stack_weight {
+        let leads = other.stack_weight > self.stack_weight;
+        if leads {
             (self.stack, self.stack_weight) = (other.stack, other.stack_weight);
-            self.site = other.site.or(self.site);
         }
-        self.site = self.site.or(other.site);
+        if other.site == self.site {
+            self.site_volume.merge(other.site_volume);
+        } else if other.site.is_some() && (leads || self.site.is_none()) {
+            (self.site, self.site_volume) = (other.site, other.site_volume);
+        }
+    }
+
+    /// Its leading site's calls alone where those have nearly all its bytes, or the runtime's small
+    /// calls on the same line would hide how large they are.
+    fn typical(&self) -> Volume {
+        let (own, all) = (self.site_volume, self.volume);
+        let is_diluted = own.bytes >= 0.9 * all.bytes && own.mean_size() > 2.0 * all.mean_size();
+        if is_diluted { own } else { all }
     }
 
     pub fn accuracy(&self) -> Accuracy {
@@ -117,10 +153,10 @@ impl Suspect {
         let site = self.site?;
         Some(format!(
             "takes {}{} {}{} times a second",
-            show::bytes(self.volume.mean_size()),
+            show::bytes(self.typical().mean_size()),
             words::of_type(catalog, site),
             show::mark(self.accuracy()),
-            words::rate(self.volume.calls / seconds),
+            words::rate(self.typical().calls / seconds),
         ))
     }
 
@@ -133,6 +169,6 @@ impl Suspect {
     pub fn advice_on_size<'a>(&self, catalog: &'a Catalog) -> Option<&'a Name> {
         let advice = self.advice(catalog)?;
         let bar = LARGE_OBJECT_BYTES.max(advice.large_from_bytes as f64);
-        (self.volume.mean_size() >= bar).then_some(&advice.large_objects)
+        (self.typical().mean_size() >= bar).then_some(&advice.large_objects)
     }
 }

@@ -7,16 +7,24 @@ use crate::{
 
 pub const NO_CULPRIT: &str = "No call stack could be tied to it.";
 
-/// `new_buffer (poll_storm.c:25) < read_channel < poll_selector`
+/// `new_buffer (poll_storm.c:25) < read_channel < poll_selector`, with the wrapper that was
+/// skipped, if any: `[through xmalloc]`.
 pub fn chain(catalog: &Catalog, stack: StackId) -> String {
     const CALLERS: usize = 2;
     let culprit = catalog.culprit(stack);
     let callers = (catalog.frames_of(stack))
         .skip_while(|&frame| !std::ptr::eq(frame, culprit))
         .skip(1)
-        .filter(|frame| frame.kind == FrameKind::Program)
+        .filter(|frame| matches!(frame.kind, FrameKind::Program | FrameKind::Library))
         .take(CALLERS);
-    callers.fold(show::frame(culprit), |chain, caller| format!("{chain} < {}", caller.function))
+    let chain =
+        callers.fold(show::frame(culprit), |chain, it| format!("{chain} < {}", it.function));
+    let skipped =
+        catalog.frames_of(stack).take_while(|&frame| !std::ptr::eq(frame, culprit)).last();
+    match skipped.filter(|frame| !frame.is_generated()) {
+        Some(wrapper) => format!("{chain} [through {}]", wrapper.function),
+        None => chain,
+    }
 }
 
 /// A rate to three figures: `0.4`, `186`, `38,200`.
@@ -41,6 +49,11 @@ pub fn without_probes(measured: f64, corrected: f64) -> String {
     format!(" (~{} without the probes' own cost)", show::percent(corrected))
 }
 
+/// The sentences that there are, as one text.
+pub fn joined<const N: usize>(sentences: [Option<String>; N]) -> String {
+    Vec::from_iter(sentences.into_iter().flatten().filter(|it| !it.is_empty())).join(" ")
+}
+
 /// A runtime's sentence, or the general one where it has none.
 pub fn advice(specific: &str, general: &str) -> String {
     if specific.is_empty() { general } else { specific }.to_owned()
@@ -53,4 +66,8 @@ pub fn advice_on_allocation(on_size: Option<&Name>, specific: &str) -> String {
         None => ["", "Allocate less there, or reuse the objects.", specific],
     };
     Vec::from_iter(sentences.into_iter().filter(|sentence| !sentence.is_empty())).join(" ")
+}
+
+pub fn heap_command(pid: u32) -> String {
+    format!("`gcprobe heap --pid {pid}` shows what is kept, and by whom.")
 }

@@ -2,13 +2,13 @@
 //! every probe address comes from a [`Body`], and a body exists only where decoding from a known
 //! function start ends exactly at the function's end and every branch lands on an instruction.
 
-use std::ops::Range;
+use std::{collections::BTreeSet, ops::Range};
 
 use gcprobe_ebpf::Register;
 
 use super::{
     Binary,
-    x86::{self, Destination, Flow, Instruction, Term},
+    arch::{self, Destination, Flow, Instruction, Term},
 };
 
 const MAX_FUNCTION_BYTES: u64 = 1 << 20;
@@ -31,24 +31,49 @@ pub struct Callee<'a> {
 
 impl Body {
     /// The cheapest instruction that runs exactly once a call while `arguments` still hold,
-    /// and how far the stack pointer is below the return address there.
+    /// and how far the stack has grown there since the call. If none may be probed, it
+    /// is the first, whose `refusal` says why.
     pub fn entry(&self, arguments: &[Register]) -> (Instruction, u64) {
         let (mut depth, code) = (0, &self.instructions[self.stack_check(arguments)..]);
+        let mut stepped = None;
         for instruction in code.iter().take(MAX_PROLOGUE) {
-            let is_rejoined = instruction.address() != self.addresses.start
-                && self.branch_targets().any(|target| target == instruction.address());
-            if is_rejoined {
+            if self.is_rejoined(instruction) {
                 break;
             }
-            if instruction.is_emulated() {
-                return (*instruction, depth);
+            if instruction.refusal().is_none() {
+                if instruction.is_emulated() {
+                    return (*instruction, depth);
+                }
+                stepped.get_or_insert((*instruction, depth));
             }
             match instruction.stack_growth_keeping(arguments) {
                 Some(growth) if instruction.flow() == Flow::Next => depth += growth,
                 _ => break,
             }
         }
-        (code[0], 0)
+        stepped.unwrap_or((code[0], 0))
+    }
+
+    /// The same for the first branch, if it will do. Emulating a push writes to the stack, which
+    /// makes its trap a tenth dearer.
+    pub fn entry_branch(&self, arguments: &[Register]) -> Option<(Instruction, u64)> {
+        let (mut depth, code) = (0, &self.instructions[self.stack_check(arguments)..]);
+        for instruction in code.iter().take(MAX_PROLOGUE).take_while(|it| !self.is_rejoined(it)) {
+            if instruction.flow() != Flow::Next {
+                let will_do = instruction.is_emulated() && instruction.refusal().is_none();
+                return will_do.then_some((*instruction, depth));
+            }
+            let spare = arch::SPARE_FRAME_REGISTER;
+            if !instruction.moves_to(spare) || arguments.contains(&spare) {
+                depth += instruction.stack_growth_keeping(arguments)?;
+            }
+        }
+        None
+    }
+
+    fn is_rejoined(&self, instruction: &Instruction) -> bool {
+        instruction.address() != self.addresses.start
+            && self.branch_targets().any(|target| target == instruction.address())
     }
 
     /// How many instructions at the start check for room on a stack that can grow. When there is
@@ -71,7 +96,7 @@ impl Body {
         length.min(self.instructions.len() - 1)
     }
 
-    fn branch_targets(&self) -> impl Iterator<Item = u64> {
+    pub fn branch_targets(&self) -> impl Iterator<Item = u64> {
         self.instructions.iter().filter_map(|instruction| match instruction.flow() {
             Flow::Branch(target) | Flow::Jump(Destination::Address(target)) => Some(target),
             _ => None,
@@ -100,16 +125,12 @@ impl Binary {
     pub(super) fn decode(&self, addresses: Range<u64>) -> Option<Body> {
         let start = addresses.start;
         self.code_offset(start).filter(|_| addresses.end - start <= MAX_FUNCTION_BYTES)?;
-        let instructions: Vec<_> = x86::decode(&self.bytes(addresses.clone())?, start).collect();
+        let instructions: Vec<_> = arch::decode(&self.bytes(addresses.clone())?, start).collect();
         let body = Body { addresses, instructions };
         let starts_instruction = |target: u64| {
-            let at =
-                |address| body.instructions.binary_search_by_key(&address, Instruction::address);
-            // glibc jumps over `lock` prefixes.
-            let skips_lock = || {
-                at(target - 1).is_ok() && self.bytes(target - 1..target) == Some(vec![x86::LOCK])
-            };
-            !body.addresses.contains(&target) || at(target).is_ok() || skips_lock()
+            let index = body.instructions.partition_point(|it| it.end() <= target);
+            !body.addresses.contains(&target)
+                || body.instructions.get(index).is_some_and(|it| it.can_be_entered_at(target))
         };
         let is_whole = body.instructions.last()?.end() == body.addresses.end;
         (is_whole && body.branch_targets().all(starts_instruction)).then_some(body)
@@ -165,9 +186,9 @@ impl Binary {
 
     /// Where the call before `return_address` went, if it was a direct one.
     pub fn callee(&self, return_address: u64) -> Option<Callee<'_>> {
-        x86::CALL_LENGTHS.into_iter().find_map(|length| {
+        arch::CALL_LENGTHS.into_iter().find_map(|length| {
             let start = return_address.checked_sub(length)?;
-            let call = x86::decode(&self.bytes(start..return_address)?, start).next()?;
+            let call = arch::decode(&self.bytes(start..return_address)?, start).next()?;
             match call.flow() {
                 Flow::Call(destination) if call.end() == return_address => {
                     self.callee_at(destination)
@@ -232,11 +253,26 @@ impl Binary {
     /// The variables whose sum a trivial getter returns.
     pub fn getter(&self, name: &str) -> Option<Vec<Term>> {
         let body = self.body(self.symbols.matching(name).next()?.addresses.start)?;
-        x86::read_getter(&body.instructions, |slot| self.resolve(Destination::Slot(slot)))
+        arch::read_getter(&body.instructions, |slot| self.variable_behind(slot))
+    }
+
+    /// The variables of that many bytes that code counts up.
+    pub fn incremented_variables(&self, code: &[Instruction], bytes: usize) -> BTreeSet<u64> {
+        arch::incremented_variables(code, bytes, |slot| self.variable_behind(slot))
+    }
+
+    /// The address in this file that a GOT slot will hold; `None` for any other address.
+    pub fn variable_behind(&self, slot: u64) -> Option<u64> {
+        let is_named = self.symbols.import_at(slot).is_some();
+        if is_named {
+            self.resolve(Destination::Slot(slot))
+        } else {
+            self.own_slots.get(&slot).copied()
+        }
     }
 
     /// Where a call or jump leads in this file, looking through the PLT and the GOT.
-    fn resolve(&self, destination: Destination) -> Option<u64> {
+    pub fn resolve(&self, destination: Destination) -> Option<u64> {
         match (self.import_name(destination), destination) {
             (Some(name), _) => {
                 let symbol = self.symbols.matching(name).find(|symbol| !symbol.is_resolver)?;
@@ -251,13 +287,8 @@ impl Binary {
         match destination {
             Destination::Slot(slot) => self.symbols.import_at(slot),
             Destination::Address(stub) => {
-                // Room for the `endbr64` that a stub may begin with, and its jump.
-                let bytes = self.bytes(stub..stub.checked_add(11)?)?;
-                let mut code = x86::decode(&bytes, stub).skip_while(Instruction::is_landing_pad);
-                match code.next()?.flow() {
-                    Flow::Jump(Destination::Slot(slot)) => self.symbols.import_at(slot),
-                    _ => None,
-                }
+                let bytes = self.bytes_from(stub, arch::STUB_BYTES)?;
+                self.symbols.import_at(arch::stub_slot(&bytes, stub)?)
             }
             Destination::Unknown => None,
         }

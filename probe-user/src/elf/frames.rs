@@ -7,7 +7,7 @@ use gimli::{
     RegisterRule, UnwindContext, UnwindExpression, UnwindSection,
 };
 
-use super::x86;
+use super::arch::{self, Rule, Slot};
 
 type Section<'a> = EhFrame<EndianSlice<'a, LittleEndian>>;
 
@@ -29,46 +29,11 @@ struct Entry {
     offset: u32,
 }
 
-/// How to get from a frame to its caller.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Rule {
-    /// There is no caller: the thread began here.
-    Outermost,
-    Caller {
-        /// The caller's stack pointer.
-        cfa: Slot,
-        return_address: Slot,
-        /// The values of `x86::FRAME_REGISTERS` after the stack pointer.
-        saved: [Slot; 2],
-        /// The caller was interrupted by a signal, so its address follows no call.
-        interrupted: bool,
-    },
-}
-
-impl Rule {
-    /// `frame_bytes` includes the return address.
-    pub fn by_stack_pointer(frame_bytes: i32, saved: [Slot; 2]) -> Self {
-        let (cfa, return_address) = (Slot::Sum(0, frame_bytes), Slot::AtCfa(-8));
-        Self::Caller { cfa, return_address, saved, interrupted: false }
-    }
-}
-
-/// A value, in terms of `x86::FRAME_REGISTERS` by index.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Slot {
-    Unchanged,
-    /// `register + offset`
-    Sum(u8, i32),
-    /// `*(register + offset)`
-    At(u8, i32),
-    /// `*(cfa + offset)`
-    AtCfa(i32),
-}
-
 impl CallFrames {
-    pub(super) fn new(bytes: Vec<u8>, address: u64) -> Self {
+    pub(super) fn new(mut bytes: Vec<u8>, address: u64) -> Self {
+        drop_idle_augmentations(&mut bytes);
         let bases = BaseAddresses::default().set_eh_frame(address);
-        let section = EhFrame::new(&bytes, LittleEndian);
+        let section = section(&bytes);
         let mut entries = Vec::new();
         let is_short_cie = |offset: EhFrameOffset| {
             let length = bytes.get(offset.0..).and_then(<[u8]>::first_chunk);
@@ -100,6 +65,10 @@ impl CallFrames {
         self.entries[..after].last().filter(|entry| address - entry.start < entry.length.into())
     }
 
+    pub fn function_starts(&self) -> impl Iterator<Item = u64> {
+        self.entries.iter().map(|entry| entry.start)
+    }
+
     /// The function around an address.
     pub fn function(&self, address: u64) -> Option<Range<u64>> {
         self.entry(address).map(|entry| entry.start..entry.start + u64::from(entry.length))
@@ -107,7 +76,7 @@ impl CallFrames {
 
     /// `None` where there is no entry, or it uses a register or a formula that we don't follow.
     pub fn rule(&self, address: u64) -> Option<Rule> {
-        let section = EhFrame::new(&self.bytes, LittleEndian);
+        let section = section(&self.bytes);
         let offset = EhFrameOffset(self.entry(address)?.offset as usize);
         let fde = section.fde_from_offset(&self.bases, offset, Section::cie_from_offset).ok()?;
         let mut context = UnwindContext::<usize>::new();
@@ -122,22 +91,54 @@ impl CallFrames {
             },
             Some(_) => None,
         };
-        let return_address = slot(fde.cie().return_address_register())?;
-        if return_address == Slot::Unchanged {
-            return Some(Rule::Outermost);
-        }
+        let link = fde.cie().return_address_register();
+        let return_address = match (row.register(link), sum(link, 0)) {
+            (None | Some(RegisterRule::SameValue), Some(in_register)) => in_register,
+            (None | Some(RegisterRule::SameValue | RegisterRule::Undefined), _) => {
+                return Some(Rule::Outermost);
+            }
+            _ => slot(link)?,
+        };
         let cfa = match *row.cfa() {
             CfaRule::RegisterAndOffset { register, offset } => sum(register, offset)?,
             CfaRule::Expression(expression) => formula(expression)?,
         };
         let [_, saved @ ..] =
-            x86::FRAME_REGISTERS.map(|(dwarf, _)| slot(dwarf).unwrap_or(Slot::Unchanged));
+            arch::FRAME_REGISTERS.map(|(dwarf, _)| slot(dwarf).unwrap_or(Slot::Unchanged));
         Some(Rule::Caller { cfa, return_address, saved, interrupted: fde.is_signal_trampoline() })
     }
 }
 
+/// gimli stops reading a section at a common entry with a letter that it does not know. `B` and `G`
+/// say how pointers are signed and tagged, have no data, and mean nothing to us.
+fn drop_idle_augmentations(mut rest: &mut [u8]) {
+    while let Some((length, after)) = rest.split_first_chunk_mut()
+        && let Some((entry, after)) =
+            after.split_at_mut_checked(u32::from_le_bytes(*length) as usize)
+    {
+        if let [0, 0, 0, 0, _version, text @ ..] = entry
+            && text.len() <= MAX_CIE_BYTES as usize
+        {
+            while let Some(at) =
+                text.iter().take_while(|&&it| it != 0).position(|it| b"BG".contains(it))
+            {
+                // It ends up as the last instruction, a `DW_CFA_nop`.
+                text[at] = 0;
+                text[at..].rotate_left(1);
+            }
+        }
+        rest = after;
+    }
+}
+
+fn section(bytes: &[u8]) -> Section<'_> {
+    let mut section = EhFrame::new(bytes, LittleEndian);
+    section.set_vendor(arch::DWARF_VENDOR);
+    section
+}
+
 fn sum(register: gimli::Register, offset: i64) -> Option<Slot> {
-    let index = x86::FRAME_REGISTERS.iter().position(|&(dwarf, _)| dwarf == register)?;
+    let index = arch::FRAME_REGISTERS.iter().position(|&(dwarf, _)| dwarf == register)?;
     Some(Slot::Sum(index as u8, offset.try_into().ok()?))
 }
 
@@ -159,5 +160,17 @@ fn formula(
             operations.next().ok()?.is_none().then_some(Slot::At(register, offset))
         }
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_function_that_signs_with_the_other_key_has_its_entry() {
+        let common =
+            [&[20, 0, 0, 0, 0, 0, 0, 0, 1][..], b"zRB\0", &[4, 0x78, 30, 1, 3], &[0; 6]].concat();
+        let function = [16, 28, 0x1000, 0x40, 0].map(u32::to_le_bytes).concat();
+        let frames = super::CallFrames::new([common, function].concat(), 0);
+        assert_eq!(frames.function(0x1010), Some(0x1000..0x1040));
     }
 }

@@ -3,16 +3,17 @@
 //!
 //! Addresses here are the file's own virtual addresses, before any load bias.
 
+pub mod arch;
 mod bare;
 mod code;
 mod debug;
 mod demangle;
 mod frames;
+mod got;
 mod references;
 mod source;
 mod symbols;
 pub mod usdt;
-pub mod x86;
 
 use std::{
     fs::File,
@@ -24,14 +25,16 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use object::{
     Endianness, Object, ObjectSection,
-    elf::{EM_X86_64, PF_X, PT_LOAD},
+    elf::{PF_W, PF_X, PT_LOAD},
     read::elf::{Dyn, ElfFile64, FileHeader, ProgramHeader},
 };
+use rustc_hash::FxHashMap;
 
+pub use arch::{Rule, Slot};
 pub use code::Body;
 pub use debug::{BuildId, DebugLink, has_lines, shared_part_of};
 pub use demangle::demangle;
-pub use frames::{CallFrames, Rule, Slot};
+pub use frames::CallFrames;
 pub use source::section_of;
 use source::{Source, section_bytes};
 pub use symbols::{Symbols, matches};
@@ -56,6 +59,9 @@ pub struct Binary {
     /// The libraries that it asks for, and where it asks that they be looked for.
     pub needed: Vec<String>,
     pub search_path: Vec<String>,
+    /// Its writable segments, with the part of each that the loader fills with zeros.
+    pub variables: Vec<Range<u64>>,
+    own_slots: FxHashMap<u64, u64>,
     section_names: Vec<String>,
     segments: Vec<Segment>,
 }
@@ -75,10 +81,12 @@ impl Binary {
             .with_context(|| format!("{} is damaged; reinstall or rebuild it", path.display()))?;
         let endian = elf.endian();
         ensure!(
-            elf.elf_header().e_machine(endian) == EM_X86_64,
-            "{} is built for {:?}; gcprobe traces only x86-64 programs",
+            elf.elf_header().e_machine(endian) == arch::ELF_MACHINE,
+            "{} is built for {:?}, and this gcprobe traces only {} programs; trace it on its own \
+             kind of machine, with the gcprobe for that",
             path.display(),
-            elf.architecture()
+            elf.architecture(),
+            arch::NAME
         );
         let segments = (elf.elf_program_headers().iter())
             .filter(|header| header.p_type(endian) == PT_LOAD)
@@ -96,6 +104,12 @@ impl Binary {
             })
             .take(MAX_SEGMENTS)
             .collect();
+        let variables = (elf.elf_program_headers().iter())
+            .filter(|it| it.p_type(endian) == PT_LOAD && it.p_flags(endian) & PF_W != 0)
+            .map(|it| it.p_vaddr(endian)..it.p_vaddr(endian).saturating_add(it.p_memsz(endian)))
+            .filter(|addresses| addresses.end >> 48 == 0)
+            .take(MAX_SEGMENTS)
+            .collect();
         let frames = match elf.section_by_name(".eh_frame") {
             Some(section) => CallFrames::new(section_bytes(&elf, ".eh_frame"), section.address()),
             None => CallFrames::default(),
@@ -103,7 +117,7 @@ impl Binary {
         let symbols = Symbols::read(&elf);
         let needed = dynamic_strings(&elf, &[object::elf::DT_NEEDED]);
         let search_path = dynamic_strings(&elf, &[object::elf::DT_RUNPATH, object::elf::DT_RPATH]);
-        let usdt = usdt::read(&elf);
+        let (usdt, own_slots) = (usdt::read(&elf), got::own_slots(&elf));
         let names = elf.sections().filter_map(|section| section.name().ok());
         let section_names = names.filter(|name| name.len() < 64).map(String::from).collect();
         let is_program = elf.elf_header().e_type(endian) == object::elf::ET_EXEC
@@ -119,6 +133,8 @@ impl Binary {
             usdt,
             needed,
             search_path,
+            variables,
+            own_slots,
             section_names,
             segments,
         })
@@ -136,6 +152,12 @@ impl Binary {
     pub fn code_offset(&self, address: u64) -> Option<u64> {
         self.segment_of(address).filter(|segment| segment.executable)?;
         self.file_offset(address)
+    }
+
+    /// The inverse of `code_offset`.
+    pub fn code_address(&self, file_offset: u64) -> Option<u64> {
+        let byte = file_offset..file_offset.checked_add(1)?;
+        Some(file_offset.wrapping_sub(self.load_bias(&byte, file_offset)?))
     }
 
     pub fn file_offset(&self, address: u64) -> Option<u64> {
@@ -185,7 +207,7 @@ fn check_kind(file: &File, path: &Path) -> Result<()> {
     match &start[..length] {
         [0x7f, b'E', b'L', b'F', 2, ..] => Ok(()),
         [0x7f, b'E', b'L', b'F', ..] => {
-            bail!("{path} is a 32-bit program; gcprobe traces only 64-bit x86-64 programs")
+            bail!("{path} is a 32-bit program; gcprobe traces only 64-bit {} programs", arch::NAME)
         }
         [b'#', b'!', line @ ..] => {
             let line = String::from_utf8_lossy(line);

@@ -3,7 +3,10 @@
 
 use std::{collections::BTreeSet, ops::Range};
 
-use super::Binary;
+use super::{
+    Binary, Rule, Slot,
+    arch::{self, CALL_BYTES, Destination, Flow},
+};
 
 /// Segments are read this much at a time, to keep memory flat on huge files.
 const CHUNK_BYTES: u64 = 1 << 20;
@@ -50,8 +53,28 @@ impl Binary {
         })
     }
 
-    /// Looks for four bytes that could be such an address, relative or absolute, which is far
-    /// quicker than decoding everything, and then lets `confirms` read each function found.
+    /// The function that the code at `start` is the cold part of, or else `start`. A cold part jumps
+    /// back into its function, which linkers put after it, and which begins without a frame.
+    pub fn whole_function(&self, start: u64) -> u64 {
+        let code = self.body(start).into_iter().flat_map(|body| body.instructions);
+        let rejoined = code.filter_map(|instruction| match instruction.flow() {
+            Flow::Branch(target) | Flow::Jump(Destination::Address(target)) => {
+                Some(self.function(target)?.start).filter(|&function| function != target)
+            }
+            _ => None,
+        });
+        let has_no_frame = |function: &u64| {
+            matches!(
+                self.frames.rule(*function),
+                Some(Rule::Caller { cfa: Slot::Sum(0, CALL_BYTES), .. })
+            )
+        };
+        let parts = BTreeSet::from_iter(rejoined.chain([start]));
+        parts.into_iter().rfind(has_no_frame).unwrap_or(start)
+    }
+
+    /// Looks for what could mention such an address, which is far quicker than decoding everything,
+    /// and then lets `confirms` read each function found.
     fn functions_mentioning(
         &self,
         targets: &Range<u64>,
@@ -59,12 +82,8 @@ impl Binary {
     ) -> BTreeSet<u64> {
         let mut suspects = BTreeSet::new();
         for (address, bytes) in self.chunks(true) {
-            for (at, field) in bytes.array_windows::<4>().enumerate() {
-                let (here, value) = (address + at as u64, i64::from(i32::from_le_bytes(*field)));
-                let relative = here.wrapping_add(4).wrapping_add_signed(value);
-                if (targets.contains(&relative) || targets.contains(&(value as u64)))
-                    && suspects.len() < MAX_MATCHES
-                {
+            for here in arch::mentions(&bytes, address, targets) {
+                if suspects.len() < MAX_MATCHES {
                     suspects.extend(self.function(here).map(|function| function.start));
                 }
             }

@@ -132,7 +132,10 @@ impl Symbols {
     /// Takes the name up to its end or its version.
     fn add_name(&mut self, bytes: &[u8]) -> Option<Range<u32>> {
         let bytes = &bytes[..bytes.len().min(MAX_NAME_BYTES)];
-        let name = &bytes[..memchr::memchr2(0, b'@', bytes).unwrap_or(bytes.len())];
+        let whole = &bytes[..memchr::memchr(0, bytes).unwrap_or(bytes.len())];
+        // Crystal's names have an `@` of their own, followed by a path or a method.
+        let is_version = |&at: &usize| memchr::memchr3(b'/', b':', b'#', &whole[at..]).is_none();
+        let name = &whole[..memchr::memchr(b'@', whole).filter(is_version).unwrap_or(whole.len())];
         if name.is_empty()
             || self.text.len() > MAX_TEXT_BYTES
             || self.by_address.len() >= MAX_SYMBOLS
@@ -199,6 +202,10 @@ impl Symbols {
 
     pub fn import_at(&self, slot: u64) -> Option<&str> {
         self.imports.get(&slot).map(|name| self.name(name))
+    }
+
+    pub fn imports(&self, function: &str) -> bool {
+        self.imports.values().any(|name| self.name(name) == function)
     }
 }
 

@@ -1,13 +1,12 @@
 //! USDT notes: the `nop`s that a program's authors left for tracers, and where their arguments are.
 
-use gcprobe_ebpf::Register;
 use object::{
     Endianness, Object, ObjectSection,
     elf::FileHeader64,
     read::elf::{Note, NoteIterator},
 };
 
-use super::{Binary, Elf, section_bytes, x86};
+use super::{Binary, Elf, arch, arch::ArgumentPlace, section_bytes};
 
 const NT_STAPSDT: u32 = 3;
 
@@ -25,15 +24,7 @@ pub struct Usdt {
 pub struct Argument<'a> {
     /// Negative for a signed number.
     pub bytes: i8,
-    pub location: Location<'a>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Location<'a> {
-    Constant(i64),
-    Register(Register),
-    Memory(Register, i32),
-    Variable(&'a str, i32),
+    pub place: ArgumentPlace<'a>,
 }
 
 pub(super) fn read(elf: &Elf) -> Vec<Usdt> {
@@ -46,7 +37,7 @@ pub(super) fn read(elf: &Elf) -> Vec<Usdt> {
 }
 
 impl Usdt {
-    fn parse(note: &[u8], base: Option<u64>) -> Option<Self> {
+    pub(super) fn parse(note: &[u8], base: Option<u64>) -> Option<Self> {
         let (words, texts) = note.split_at_checked(24)?;
         let word = |index: usize| u64::from_le_bytes(words.as_chunks().0[index]);
         // Prelinking moves the sections but leaves the notes as they were.
@@ -56,7 +47,8 @@ impl Usdt {
             name: format!("{}:{}", texts.next()?, texts.next()?),
             address: word(0).wrapping_add(moved),
             semaphore: (word(2) != 0).then(|| word(2).wrapping_add(moved)),
-            arguments: texts.next()?.into_owned(),
+            // Spaces part the arguments, but may also follow a comma within one.
+            arguments: texts.next()?.replace(", ", ","),
         })
     }
 
@@ -64,25 +56,8 @@ impl Usdt {
     pub fn argument(&self, index: usize) -> Option<Argument<'_>> {
         let (bytes, operand) = self.arguments.split_whitespace().nth(index)?.split_once('@')?;
         let bytes = bytes.parse().ok().filter(|bytes: &i8| matches!(bytes, -8..=-1 | 1..=8))?;
-        Some(Argument { bytes, location: location(operand)? })
+        Some(Argument { bytes, place: arch::argument_place(operand)? })
     }
-}
-
-fn location(operand: &str) -> Option<Location<'_>> {
-    if let Some(constant) = operand.strip_prefix('$') {
-        return constant.parse().ok().map(Location::Constant);
-    }
-    let Some((offset, base)) = operand.strip_suffix(')').and_then(|rest| rest.split_once('('))
-    else {
-        return x86::register_named(operand).map(Location::Register);
-    };
-    if base != "%rip" {
-        let offset = if offset.is_empty() { 0 } else { offset.parse().ok()? };
-        return Some(Location::Memory(x86::register_named(base)?, offset));
-    }
-    let (left, right) = offset.split_once('+').unwrap_or((offset, "0"));
-    let variable = |name, offset: &str| Some(Location::Variable(name, offset.parse().ok()?));
-    variable(left, right).or_else(|| variable(right, left))
 }
 
 impl Binary {
@@ -92,39 +67,14 @@ impl Binary {
         let body = self.body(self.function(usdt.address)?.start)?;
         let next = body.instructions.iter().find(|code| code.address() > usdt.address)?;
         match next.flow() {
-            x86::Flow::Jump(x86::Destination::Address(back)) => Some(self.function(back)?.start),
+            arch::Flow::Jump(arch::Destination::Address(back)) => Some(self.function(back)?.start),
             _ => Some(body.addresses.start),
         }
     }
 
     /// The `nop` of a note. A note that points at anything else is damaged, and not to be probed.
-    pub fn nop_of(&self, usdt: &Usdt) -> Option<x86::Instruction> {
+    pub fn nop_of(&self, usdt: &Usdt) -> Option<arch::Instruction> {
         let body = self.body(self.function(usdt.address)?.start)?;
         body.instructions.into_iter().find(|code| code.address() == usdt.address && code.is_nop())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn arguments_are_read_in_each_form_that_compilers_write() {
-        let arguments = "-4@112(%rsp) 1@%dil 8@$-3 8@(%r12) 4@8+totals(%rip) 2@%r9w \
-                         8@(%rax,%rbx,8) 1@%ah 0@%rax";
-        let note = [&[0; 24], &b"vm\0start\0"[..], arguments.as_bytes()].concat();
-        let usdt = Usdt::parse(&note, None).unwrap();
-        assert_eq!((usdt.name.as_str(), usdt.semaphore), ("vm:start", None));
-        let read: Vec<_> =
-            (0..10).filter_map(|at| usdt.argument(at)).map(|a| (a.bytes, a.location)).collect();
-        let expected = [
-            (-4, Location::Memory(Register::RSP, 112)),
-            (1, Location::Register(Register::RDI)),
-            (8, Location::Constant(-3)),
-            (8, Location::Memory(Register::R12, 0)),
-            (4, Location::Variable("totals", 8)),
-            (2, Location::Register(Register::R9)),
-        ];
-        assert_eq!(read, expected);
     }
 }

@@ -8,9 +8,10 @@ use gcprobe_ebpf::MAX_STACK_BYTES;
 use nix::sys::resource::{Resource, getrlimit};
 
 use super::{
-    Capability, Costs, Programs, RecordRing,
+    Anchors, Capability, Costs, Programs, RecordRing,
+    features::{Features, missing_feature},
     privileges::may_run_in_real_time,
-    programs::{check_proc, check_version},
+    programs::check_proc,
 };
 use crate::show;
 
@@ -36,7 +37,7 @@ use Verdict::{Fine, Limits, Prevents};
 type Finding = (String, Verdict);
 
 pub fn checks() -> Vec<Check> {
-    let programs = Programs::load(MAX_STACK_BYTES);
+    let programs = Programs::load(MAX_STACK_BYTES, true);
     let has_multi = programs.as_ref().ok().map(|programs| programs.linker.for_multi.is_some());
     let findings = [
         ("kernel", Some(kernel())),
@@ -63,19 +64,26 @@ fn setting(path: &str) -> Option<String> {
 }
 
 fn kernel() -> Finding {
-    match check_version() {
-        Err(error) => (error.to_string(), Prevents("boot a newer kernel")),
-        Ok(version) if !Path::new("/sys/bus/event_source/devices/uprobe").exists() => (
-            format!("Linux {version}, and /sys shows no uprobes"),
+    let release = setting("/proc/sys/kernel/osrelease").unwrap_or_default();
+    match missing_feature() {
+        Some(feature) => (
+            format!("Linux {release} lacks {feature}"),
+            Prevents("boot a distribution's kernel, Linux 5.10 or later"),
+        ),
+        None if !Path::new("/sys/bus/event_source/devices/uprobe").exists() => (
+            format!("Linux {release}, and /sys shows no uprobes"),
             Limits("mount /sys, or boot a kernel built with CONFIG_UPROBE_EVENTS"),
         ),
-        Ok(version) => (format!("Linux {version}, with uprobes"), Fine),
+        None => (format!("Linux {release}, with uprobes"), Fine),
     }
 }
 
 fn btf() -> Finding {
     match Path::new("/sys/kernel/btf/vmlinux").exists() {
         true => ("present".into(), Fine),
+        false if Features::find().is_ok_and(|features| !features.has_task_registers) => {
+            ("not in /sys, and not needed on this kernel".into(), Fine)
+        }
         false => (
             "not in /sys; the kernel needs it to verify the CPU sampler".into(),
             Limits("mount /sys, or boot a kernel built with CONFIG_DEBUG_INFO_BTF"),
@@ -127,9 +135,14 @@ fn lockdown() -> Finding {
     }
 }
 
+fn this_cpu() -> u32 {
+    // SAFETY: the call takes nothing.
+    unsafe { libc::sched_getcpu() as u32 }
+}
+
 fn perf_events() -> Finding {
     let level = setting("/proc/sys/kernel/perf_event_paranoid").unwrap_or_else(|| "unknown".into());
-    let Err(error) = RecordRing::of_process_changes() else { return (level, Fine) };
+    let Err(error) = RecordRing::of_process_changes(this_cpu()) else { return (level, Fine) };
     let fix = match error.raw_os_error() {
         _ if !Capability::PERFMON.is_held() => "run it with sudo, or grant CAP_PERFMON",
         Some(libc::EACCES) => "sysctl kernel.perf_event_paranoid=2, or grant CAP_SYS_ADMIN",
@@ -175,16 +188,21 @@ fn priority() -> Finding {
 fn links(has_multi: bool) -> Finding {
     match has_multi {
         true => ("uprobe_multi, which come out at once".into(), Fine),
-        false => (
-            "only perf links, which are slow to come out: a hot allocator is sampled rarely".into(),
-            Limits("boot Linux 6.10 or later"),
-        ),
+        false => match Anchors::open() {
+            Ok(_) => ("perf links, which come out at once with the help of tracefs".into(), Fine),
+            Err(error) => (
+                format!(
+                    "perf links without tracefs ({error}), so a hot allocator is sampled rarely"
+                ),
+                Limits("run it as uid 0 with CAP_SYS_ADMIN, or boot Linux 6.10 or later"),
+            ),
+        },
     }
 }
 
 fn trial(programs: Result<Programs>) -> Finding {
     let costs = programs.and_then(|Programs { linker, mut maps, .. }| {
-        maps.start_cpu_sampling(1_000_000_000)?;
+        maps.sample_cpu(this_cpu(), 1_000_000_000)?;
         Costs::measure(&linker, &mut maps)
     });
     match costs {

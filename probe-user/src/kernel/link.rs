@@ -8,22 +8,23 @@ use std::{
         unix::ffi::OsStrExt,
     },
     path::Path,
+    sync::Arc,
 };
 
 use aya_obj::generated::{bpf_attach_type::BPF_PERF_EVENT, bpf_cmd};
 use serde::{Deserialize, Serialize};
 
-use super::{bpf_descriptor, empty_bpf_attributes, multi, perf};
+use super::{Relays, anchors::Anchor, bpf_descriptor, empty_bpf_attributes, multi, perf};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LinkKind {
     /// Closing one removes its breakpoints at once.
     Multi,
-    /// Closing one leaves its breakpoint in for tens of milliseconds.
+    /// Closing one leaves its breakpoint in for tens of milliseconds, unless it is on an anchor.
     Perf,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Uprobe {
     /// In the file.
     pub offset: u64,
@@ -32,15 +33,18 @@ pub struct Uprobe {
     pub cookie: u64,
 }
 
-/// Closing it blocks for tens of milliseconds.
+/// Closing it may block for tens of milliseconds.
 pub struct Link {
-    _descriptors: Vec<OwnedFd>,
+    pub(super) _descriptors: Vec<OwnedFd>,
+    pub(super) _anchors: Vec<Arc<Anchor>>,
 }
 
 /// The probe program, loaded for each kind of link that the kernel has.
 pub struct Linker {
     pub for_multi: Option<OwnedFd>,
     pub for_perf: OwnedFd,
+    /// Only where perf links have no cookies.
+    pub relays: Option<Relays>,
 }
 
 impl Linker {
@@ -76,11 +80,14 @@ impl Linker {
                 })
                 .collect::<io::Result<_>>()?,
         };
-        Ok(Link { _descriptors: descriptors })
+        Ok(Link { _descriptors: descriptors, _anchors: Vec::new() })
     }
 
     /// The link keeps the event alive.
-    fn link_event(&self, event: &OwnedFd, uprobe: &Uprobe) -> io::Result<OwnedFd> {
+    pub(super) fn link_event(&self, event: &OwnedFd, uprobe: &Uprobe) -> io::Result<OwnedFd> {
+        if let Some(relays) = &self.relays {
+            return relays.attach(event, uprobe.cookie).and_then(|()| event.try_clone());
+        }
         let mut attributes = empty_bpf_attributes();
         // SAFETY: these are the union's members for this kind of link, and they hold no address.
         unsafe {

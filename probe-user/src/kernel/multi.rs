@@ -57,7 +57,7 @@ pub(super) fn load(object: &[u8], ebpf: &Ebpf, name: &str) -> Result<Option<Owne
     Ok(loaded.ok().filter(|program| are_sound(program.as_fd())))
 }
 
-/// A program may pass a function to a helper only if the kernel has its types.
+/// The verifier checks an exported function on its own only if it has its types.
 fn load_types(object: &mut aya_obj::Object) -> Option<OwnedFd> {
     let types = object.fixup_and_sanitize_btf(aya::features().btf()?).ok()??.to_bytes();
     let mut attributes = empty_bpf_attributes();

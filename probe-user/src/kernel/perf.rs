@@ -6,7 +6,10 @@ use std::{
     num::NonZeroUsize,
     os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
     ptr::NonNull,
-    sync::atomic::{AtomicU64, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
 use aya_obj::generated::{
@@ -17,8 +20,8 @@ use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 
 use super::Uprobe;
 
-const PAGE_BYTES: usize = gcprobe_ebpf::PAGE_BYTES as usize;
-const RING_BYTES: usize = 64 * PAGE_BYTES;
+/// A power of two of pages, whatever their size.
+const RING_BYTES: usize = 256 << 10;
 const RECORD_HEAD_BYTES: usize = 8;
 
 fn attributes(kind: u32) -> perf_event_attr {
@@ -38,7 +41,7 @@ fn open(attributes: &perf_event_attr, task: i32, cpu: i32) -> io::Result<OwnedFd
             -1,
             PERF_FLAG_FD_CLOEXEC,
         );
-        Ok(OwnedFd::from_raw_fd(nix::errno::Errno::result(result)? as RawFd))
+        Ok(OwnedFd::from_raw_fd(super::checked(result)? as RawFd))
     }
 }
 
@@ -50,6 +53,26 @@ pub(super) fn open_uprobe(path: &CStr, uprobe: &Uprobe, task: u32) -> io::Result
     attributes.__bindgen_anon_3.uprobe_path = path.as_ptr() as u64;
     attributes.__bindgen_anon_4.probe_offset = uprobe.offset;
     open(&attributes, task as i32, -1)
+}
+
+/// The same for a uprobe that is defined in tracefs. Its breakpoint goes in though the event is
+/// disabled, which spares the thread some work at each context switch.
+pub(super) fn open_defined(id: u64, task: u32) -> io::Result<OwnedFd> {
+    let mut attributes = attributes(perf_type_id::PERF_TYPE_TRACEPOINT as u32);
+    attributes.config = id;
+    attributes.set_disabled(1);
+    open(&attributes, task as i32, -1)
+}
+
+pub(super) fn set_program(event: &OwnedFd, program: BorrowedFd) -> io::Result<()> {
+    const SET_PROGRAM: libc::Ioctl = libc::_IOW::<u32>(b'$' as u32, 8);
+    control(event, SET_PROGRAM, program.as_raw_fd())
+}
+
+fn control(event: &OwnedFd, request: libc::Ioctl, number: i32) -> io::Result<()> {
+    // SAFETY: the requests in this file take a plain number.
+    nix::errno::Errno::result(unsafe { libc::ioctl(event.as_raw_fd(), request, number) })?;
+    Ok(())
 }
 
 /// A debug register of one thread. The kernel switches it off by itself after its hits.
@@ -71,7 +94,6 @@ impl Watchpoint {
 
     /// Runs `program` after each of the next `hits` writes by `tid` to the word at `address`.
     pub(super) fn set(program: BorrowedFd, tid: u32, address: u64, hits: u32) -> io::Result<Self> {
-        const SET_PROGRAM: libc::Ioctl = libc::_IOW::<u32>(b'$' as u32, 8);
         const REFRESH: libc::Ioctl = libc::_IO(b'$' as u32, 2);
         let mut attributes = attributes(perf_type_id::PERF_TYPE_BREAKPOINT as u32);
         attributes.bp_type = HW_BREAKPOINT_W;
@@ -81,29 +103,31 @@ impl Watchpoint {
         attributes.set_disabled(1);
         attributes.set_exclude_kernel(1);
         let event = open(&attributes, tid as i32, -1)?;
-        for (request, argument) in [(SET_PROGRAM, program.as_raw_fd()), (REFRESH, hits as i32)] {
-            // SAFETY: both requests take a plain number.
-            nix::errno::Errno::result(unsafe {
-                libc::ioctl(event.as_raw_fd(), request, argument)
-            })?;
-        }
+        set_program(&event, program)?;
+        control(&event, REFRESH, hits as i32)?;
         Ok(Self { event })
     }
 }
 
 /// One CPU's ring of perf records.
 pub struct RecordRing {
-    event: OwnedFd,
+    /// It is readable when there are new records.
+    pub event: Arc<OwnedFd>,
+    /// How long it had been on, at the last look.
+    enabled_ns: u64,
     /// A control page, then `RING_BYTES` of records.
     memory: NonNull<libc::c_void>,
+    page_bytes: usize,
 }
 
 impl RecordRing {
     /// Each record ends with its time.
-    pub fn of_process_changes() -> io::Result<Vec<Self>> {
+    pub fn of_process_changes(cpu: u32) -> io::Result<Self> {
+        const READ_TIME_ENABLED: u64 = 1;
         let mut attributes = attributes(perf_type_id::PERF_TYPE_SOFTWARE as u32);
         attributes.config = perf_sw_ids::PERF_COUNT_SW_DUMMY as u64;
         attributes.sample_type = perf_event_sample_format::PERF_SAMPLE_TIME as u64;
+        attributes.read_format = READ_TIME_ENABLED;
         attributes.clockid = libc::CLOCK_MONOTONIC;
         attributes.__bindgen_anon_2.wakeup_watermark = 1;
         attributes.set_use_clockid(1);
@@ -113,15 +137,23 @@ impl RecordRing {
         attributes.set_comm(1);
         attributes.set_mmap(1);
         attributes.set_mmap2(1);
-        let ring = |cpu: u32| {
-            let event = open(&attributes, -1, cpu as i32)?;
-            let length = const { NonZeroUsize::new(PAGE_BYTES + RING_BYTES).expect("not zero") };
-            let rights = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
-            // SAFETY: a new mapping, at an address that the kernel chooses.
-            let memory = unsafe { mmap(None, length, rights, MapFlags::MAP_SHARED, &event, 0) }?;
-            Ok(Self { event, memory })
-        };
-        aya::util::online_cpus().map_err(|(_, error)| error)?.into_iter().map(ring).collect()
+        let event = Arc::new(open(&attributes, -1, cpu as i32)?);
+        let page_bytes = procfs::page_size() as usize;
+        let length = const { NonZeroUsize::new(RING_BYTES).expect("not zero") };
+        let length = length.saturating_add(page_bytes);
+        let rights = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+        // SAFETY: a new mapping, at an address that the kernel chooses.
+        let memory = unsafe { mmap(None, length, rights, MapFlags::MAP_SHARED, &*event, 0) }?;
+        Ok(Self { event, enabled_ns: 0, memory, page_bytes })
+    }
+
+    /// Whether it has been on since the last call. When a CPU goes offline the kernel switches its
+    /// events off, and they stay off when it comes back.
+    pub fn has_been_on(&mut self) -> bool {
+        let mut count_and_time = [[0; size_of::<u64>()]; 2];
+        _ = nix::unistd::read(&*self.event, count_and_time.as_flattened_mut());
+        let enabled_ns = u64::from_ne_bytes(count_and_time[1]);
+        std::mem::replace(&mut self.enabled_ns, enabled_ns) != enabled_ns
     }
 
     /// Gives each record's type, its `misc` flags and its body.
@@ -136,7 +168,7 @@ impl RecordRing {
         // SAFETY: the index stays in the ring, and the kernel leaves these bytes alone until the
         // tail has moved past them.
         let byte = |at: u64| unsafe {
-            self.memory.cast::<u8>().add(PAGE_BYTES + at as usize % RING_BYTES).read()
+            self.memory.cast::<u8>().add(self.page_bytes + at as usize % RING_BYTES).read()
         };
         let bytes: Vec<u8> = (start..end).map(byte).collect();
         tail.store(end, Ordering::Release);
@@ -151,15 +183,9 @@ impl RecordRing {
     }
 }
 
-impl AsRawFd for RecordRing {
-    fn as_raw_fd(&self) -> RawFd {
-        self.event.as_raw_fd()
-    }
-}
-
 impl Drop for RecordRing {
     fn drop(&mut self) {
         // SAFETY: this is the mapping that we made, and nothing borrows from it.
-        _ = unsafe { munmap(self.memory, PAGE_BYTES + RING_BYTES) };
+        _ = unsafe { munmap(self.memory, self.page_bytes + RING_BYTES) };
     }
 }

@@ -45,7 +45,15 @@ pub fn may_run_in_real_time() -> bool {
 
 /// For the calling thread and those that it starts. Says whether it was allowed.
 pub fn run_in_real_time() -> bool {
-    let parameters = libc::sched_param { sched_priority: 10 };
+    set_scheduler(libc::SCHED_FIFO, 10)
+}
+
+/// For the calling thread.
+pub fn leave_real_time() {
+    set_scheduler(libc::SCHED_OTHER, 0);
+}
+
+fn set_scheduler(policy: libc::c_int, sched_priority: libc::c_int) -> bool {
     // SAFETY: the kernel only reads the parameters.
-    unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO, &parameters) == 0 }
+    unsafe { libc::sched_setscheduler(0, policy, &libc::sched_param { sched_priority }) == 0 }
 }

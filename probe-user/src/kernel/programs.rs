@@ -1,9 +1,9 @@
 //! Loads the embedded kernel programs, and gives typed access to their maps.
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeMap, VecDeque},
     io,
-    os::{fd::AsFd, unix::fs::MetadataExt},
+    os::fd::AsFd,
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -12,21 +12,24 @@ use aya::{
     maps::{Array, HashMap, Map, MapData, MapError, PerCpuArray, PerCpuHashMap, RingBuf},
     programs::{
         PerfEvent, UProbe,
-        perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent},
+        perf_event::{PerfEventConfig, PerfEventLink, PerfEventScope, SamplePolicy, SoftwareEvent},
     },
-    util::KernelVersion,
 };
 use aya_log::EbpfLogger;
-use gcprobe_ebpf::{Cookie, Lost, MAX_POINTS, Point, Walker, stack_key};
+use gcprobe_ebpf::{
+    Cookie, Lost, MAX_POINTS, PATH_NODES, Point, REPEAT_COUNTERS, REPEATING_THREADS, Walker,
+    stack_key,
+};
+use nix::sys::signal::{SigSet, SigmaskHow};
 use zerocopy::transmute;
 
-use super::{Linker, Watchpoint, multi};
+use super::{
+    Linker, Relays, RepeatTables, Watchpoint,
+    features::{Features, missing_feature},
+    multi,
+};
+use crate::elf::arch::KERNEL_PROGRAMS;
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!("programs.o");
-
-const OLDEST_KERNEL: (u8, u8) = (6, 1);
-/// The inode of the host's pid namespace, from linux/proc_ns.h.
-const HOST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 const RARE_RING_BYTES: u32 = 4 << 20;
 
 pub struct Programs {
@@ -43,25 +46,20 @@ pub struct Rings {
 }
 
 pub struct Maps {
+    /// Only without a budget.
+    pub repeats: Option<RepeatTables>,
     ebpf: Ebpf,
     points: Array<MapData, [u8; size_of::<Point>()]>,
     /// The longest unused first, so that no stale event is taken for a new point's.
     free_points: VecDeque<u16>,
     can_watch: bool,
+    /// By CPU.
+    timers: BTreeMap<u32, PerfEventLink>,
     sampled: HashMap<MapData, u32, u8>,
     walkers: HashMap<MapData, u32, [u8; size_of::<Walker>()]>,
     stack_ends: HashMap<MapData, u64, u64>,
     lost: PerCpuHashMap<MapData, u64, [u64; 2]>,
     lost_events: PerCpuArray<MapData, u64>,
-}
-
-pub(super) fn check_version() -> Result<KernelVersion> {
-    let ((major, minor), running) = (OLDEST_KERNEL, KernelVersion::current()?);
-    ensure!(
-        running >= KernelVersion::new(major, minor, 0),
-        "this kernel is Linux {running}; gcprobe needs {major}.{minor} or later"
-    );
-    Ok(running)
 }
 
 /// With another namespace's /proc, we would read one process and probe another.
@@ -75,38 +73,50 @@ pub(super) fn check_proc() -> Result<()> {
 }
 
 impl Programs {
+    /// `has_budget` gives up outer frames while a ring is half full, and counts no repeats.
     /// Only perf links are used when the environment has `GCPROBE_LINKS=perf`.
-    pub fn load(flood_ring_bytes: u32) -> Result<Self> {
-        check_version()?;
+    pub fn load(flood_ring_bytes: u32, has_budget: bool) -> Result<Self> {
         check_proc()?;
-        Self::load_object(flood_ring_bytes).map_err(|error| {
+        Self::load_object(flood_ring_bytes, has_budget).map_err(|error| {
             let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
-            match causes.any(|cause| cause.raw_os_error() == Some(libc::EPERM)) {
-                true => anyhow!("tracing needs root: run it again with sudo (`gcprobe doctor` lists the capabilities that also do)"),
-                false => error.context("can't load the eBPF programs; `gcprobe doctor` says what is missing"),
+            let is_refused = causes.any(|cause| cause.raw_os_error() == Some(libc::EPERM));
+            match missing_feature() {
+                Some(feature) => anyhow!("this kernel lacks {feature}; `gcprobe doctor` says more"),
+                None if is_refused => anyhow!("tracing needs root: run it again with sudo (`gcprobe doctor` lists the capabilities that also do)"),
+                None => error.context("can't load the eBPF programs; `gcprobe doctor` says what is missing"),
             }
         })
     }
 
-    fn load_object(flood_ring_bytes: u32) -> Result<Self> {
-        let namespace = std::fs::metadata("/proc/self/ns/pid").context("/proc is not mounted")?;
-        let is_nested = namespace.ino() != HOST_PID_NAMESPACE;
-        let namespace = if is_nested { [namespace.dev(), namespace.ino()] } else { [0; 2] };
+    fn load_object(flood_ring_bytes: u32, has_budget: bool) -> Result<Self> {
+        let namespace =
+            super::own_pid_namespace().context("/proc is not mounted")?.unwrap_or_default();
+        let Features { has_cookies, has_task_registers } = Features::find()?;
+        let flags = [has_budget, has_cookies, has_task_registers].map(u64::from);
+        let for_repeats = |entries| if has_budget { 1 } else { entries };
         let mut ebpf = EbpfLoader::new()
             // The programs read no kernel structure, so the kernel's types need not be parsed.
             .btf(None)
             .override_global("PID_NAMESPACE", &namespace, true)
+            .override_global("HAS_BUDGET", &flags[0], true)
+            .override_global("HAS_COOKIES", &flags[1], true)
+            .override_global("HAS_TASK_REGISTERS", &flags[2], true)
+            .map_max_entries("PATH_NODES", for_repeats(PATH_NODES))
+            .map_max_entries("COUNTERS", for_repeats(REPEAT_COUNTERS))
+            .map_max_entries("REPEATING", for_repeats(REPEATING_THREADS))
             .map_max_entries("FLOOD", flood_ring_bytes)
             .map_max_entries("RARE", RARE_RING_BYTES)
-            .load(OBJECT)?;
+            .load(KERNEL_PROGRAMS)?;
         let probe: &mut UProbe =
             ebpf.program_mut("probe").context("no probe program")?.try_into()?;
         probe.load()?;
-        let for_perf = probe.fd()?.as_fd().try_clone_to_owned()?;
+        let probe = probe.fd()?.try_clone()?;
+        let for_perf = probe.as_fd().try_clone_to_owned()?;
         let for_multi = match std::env::var_os("GCPROBE_LINKS") {
             Some(kind) if kind == "perf" => None,
-            _ => multi::load(OBJECT, &ebpf, "probe")?,
+            _ => multi::load(KERNEL_PROGRAMS, &ebpf, "probe")?,
         };
+        let relays = (!has_cookies).then(|| Relays::new(&mut ebpf, &probe)).transpose()?;
         let rings = Rings {
             flood: take(&mut ebpf, "FLOOD")?,
             rare: take(&mut ebpf, "RARE")?,
@@ -114,9 +124,11 @@ impl Programs {
             log: EbpfLogger::init(&mut ebpf)?,
         };
         let maps = Maps {
+            repeats: (!has_budget).then(|| RepeatTables::new(&mut ebpf)).transpose()?,
             points: take(&mut ebpf, "POINTS")?,
             free_points: (0..MAX_POINTS as u16).collect(),
             can_watch: false,
+            timers: BTreeMap::new(),
             sampled: take(&mut ebpf, "SAMPLED")?,
             walkers: take(&mut ebpf, "WALKERS")?,
             stack_ends: take(&mut ebpf, "STACK_ENDS")?,
@@ -124,12 +136,23 @@ impl Programs {
             lost_events: take(&mut ebpf, "LOST_EVENTS")?,
             ebpf,
         };
-        Ok(Self { linker: Linker { for_multi, for_perf }, rings, maps })
+        Ok(Self { linker: Linker { for_multi, for_perf, relays }, rings, maps })
     }
 }
 
-fn take<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<T> {
+pub(super) fn take<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<T> {
     Ok(ebpf.take_map(name).with_context(|| format!("no map {name}"))?.try_into()?)
+}
+
+/// The verifier gives up when a signal comes, and an `Alarm` may be sending them by now.
+fn load_once(program: &mut PerfEvent) -> Result<()> {
+    if program.fd().is_ok() {
+        return Ok(());
+    }
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    let loaded = program.load();
+    mask.thread_set_mask()?;
+    Ok(loaded?)
 }
 
 impl Maps {
@@ -149,15 +172,15 @@ impl Maps {
 
     /// A timer for each CPU, whose program drops at once whatever is not in a sampled process.
     /// A timer for each thread would instead cost the target at every context switch.
-    pub fn start_cpu_sampling(&mut self, period_ns: u64) -> Result<()> {
+    /// This starts one CPU's, in place of any that it had before it went offline.
+    pub fn sample_cpu(&mut self, cpu: u32, period_ns: u64) -> Result<()> {
         let program = self.ebpf.program_mut("sample_cpu").context("no sampling program")?;
         let program: &mut PerfEvent = program.try_into()?;
-        program.load()?;
-        for cpu in aya::util::online_cpus().map_err(|(_, error)| error)? {
-            let clock = PerfEventConfig::Software(SoftwareEvent::CpuClock);
-            let scope = PerfEventScope::AllProcessesOneCpu { cpu };
-            program.attach(clock, scope, SamplePolicy::Period(period_ns), false)?;
-        }
+        load_once(program)?;
+        let clock = PerfEventConfig::Software(SoftwareEvent::CpuClock);
+        let scope = PerfEventScope::AllProcessesOneCpu { cpu };
+        let timer = program.attach(clock, scope, SamplePolicy::Period(period_ns), false)?;
+        self.timers.insert(cpu, program.take_link(timer)?);
         Ok(())
     }
 
@@ -166,9 +189,7 @@ impl Maps {
         let program = self.ebpf.program_mut("watch_top").context("no watching program")?;
         let program: &mut PerfEvent = program.try_into()?;
         // Only now, since most targets never need it.
-        if program.fd().is_err() {
-            program.load()?;
-        }
+        load_once(program)?;
         let program = program.fd()?.as_fd();
         self.can_watch = self.can_watch || Watchpoint::switches_off(program)?;
         ensure!(self.can_watch, "they do not work here as they should");

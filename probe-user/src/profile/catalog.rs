@@ -9,6 +9,9 @@ use anyhow::{Result, ensure};
 
 pub type Name = Arc<str>;
 
+/// A runtime's frame further out than this has called back into the program.
+const MOST_ALLOCATOR_FRAMES: usize = 4;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Catalog {
     pub runtimes: Vec<Runtime>,
@@ -52,6 +55,8 @@ pub struct Runtime {
     /// Short and lower case: `boehm`, `glibc`, `loader`.
     pub name: Name,
     pub advice: Advice,
+    /// Its timed calls search for symbols or libraries, unlike those given to `--probe`.
+    pub resolves_symbols: bool,
 }
 
 /// What to try in one runtime, each a sentence or empty. It travels with the ticks so that
@@ -65,6 +70,18 @@ pub struct Advice {
     /// Objects under this size are not large in that sense.
     pub large_from_bytes: u64,
     pub leak: Name,
+    pub long_pauses: Name,
+    pub page_faults: Name,
+    pub fragmentation: Name,
+    /// For a collector that counts what its objects hold outside the heap.
+    pub external_memory: Name,
+}
+
+impl Runtime {
+    /// Only collectors have advice on thrashing, and all of them do.
+    pub fn collects(&self) -> bool {
+        !self.advice.thrash.is_empty()
+    }
 }
 
 /// A probed function.
@@ -72,6 +89,12 @@ pub struct Advice {
 pub struct Probe {
     pub runtime: RuntimeId,
     pub function: Name,
+}
+
+impl Probe {
+    /// The function through which Python makes even its integers. Any loop calls it millions of
+    /// times a second, so a high rate there is no sign of trouble.
+    pub const EVERY_OBJECT: &str = "PyObject_Malloc";
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -85,7 +108,12 @@ pub struct Frame {
     /// The compiler merged this function into the next frame out.
     pub inlined: bool,
     pub kind: FrameKind,
+    /// Where a function without a name begins, which tells it from the others in its file.
+    pub first_line: Option<u32>,
 }
+
+/// What the frames of one function have in common: its name, its module or script, and `first_line`.
+pub type FunctionKey<'a> = (&'a Name, Option<&'a Name>, Option<u32>);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum FrameKind {
@@ -97,6 +125,8 @@ pub enum FrameKind {
     Allocator,
     Collector,
     Loader,
+    /// In a library that the system installed. Its caller is blamed if that has a line to show.
+    Library,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -123,7 +153,7 @@ pub struct Site {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Key {
     pub name: Name,
-    /// The library that was searched.
+    /// The library that has it, or else the one that was searched.
     pub library: Option<Name>,
 }
 
@@ -159,10 +189,49 @@ impl Catalog {
 
     /// The frame to blame: the first outside the allocator, the collector and generic wrappers.
     pub fn culprit(&self, stack: StackId) -> &Frame {
-        let first = |kind| self.frames_of(stack).find(|frame| frame.kind == kind);
-        first(FrameKind::Program)
+        let frames = self.frames_of(stack);
+        // A few frames without a name, called by an allocator in their file, are more of it.
+        let is_inside = |it: &&Frame| it.kind == FrameKind::Allocator || it.is_stripped();
+        let module = frames.clone().next().map(|it| &it.module);
+        let inner = frames.clone().take(MOST_ALLOCATOR_FRAMES).take_while(is_inside);
+        let is_allocator =
+            |it: &Frame| it.kind == FrameKind::Allocator && Some(&it.module) == module;
+        let skipped = (1..).zip(inner).filter(|(_, it)| is_allocator(it)).last();
+        let outside = frames.clone().skip(skipped.map_or(0, |(count, _)| count));
+        let mut own =
+            outside.filter(|it| matches!(it.kind, FrameKind::Program | FrameKind::Library));
+        let with_line = own.clone().find(|it| it.kind == FrameKind::Program);
+        let first = |kind| frames.clone().find(|frame| frame.kind == kind);
+        (with_line.filter(|frame| frame.line.is_some()).or_else(|| own.next()))
+            .or_else(|| first(FrameKind::Program))
             .or_else(|| first(FrameKind::Wrapper))
             .unwrap_or_else(|| &self[self[stack].frames[0]])
+    }
+
+    /// Makes wrappers of the frames whose function, file or module contains one of the texts.
+    pub fn blame_through(&mut self, texts: &[String]) {
+        for frame in &mut self.frames {
+            let mut names = [&frame.function].into_iter().chain(&frame.file).chain(&frame.module);
+            if matches!(frame.kind, FrameKind::Program | FrameKind::Library)
+                && !frame.is_placeholder()
+                && names.any(|name| texts.iter().any(|text| name.contains(text.as_str())))
+            {
+                frame.kind = FrameKind::Wrapper;
+            }
+        }
+    }
+
+    /// Whether its blocks are among those that malloc counts as in use.
+    pub fn is_from_malloc(&self, site: SiteId) -> bool {
+        let probe = &self[self[site].probe];
+        !self[probe.runtime].collects() && !["mmap", "mremap", "brk"].contains(&&*probe.function)
+    }
+
+    /// An allocator that a process has besides the C library's is the one in use.
+    pub fn fragmentation_advice(&self, runtimes: &[RuntimeId]) -> &str {
+        let all = runtimes.iter().map(|&runtime| &self[runtime]);
+        let advising = all.filter(|runtime| !runtime.advice.fragmentation.is_empty());
+        advising.min_by_key(|it| &*it.name == "glibc").map_or("", |it| &it.advice.fragmentation)
     }
 
     pub fn runtime_of(&self, site: SiteId) -> RuntimeId {
@@ -176,6 +245,22 @@ impl Frame {
     pub const OTHER: &str = "(other)";
     /// The function of the row that takes calls whose events a full ring dropped.
     pub const LOST: &str = "(lost)";
+    /// The function of code that was made at run time, and that nothing names.
+    pub const GENERATED: &str = "(generated code)";
+
+    pub fn function_key(&self) -> FunctionKey<'_> {
+        (&self.function, self.module.as_ref().or(self.file.as_ref()), self.first_line)
+    }
+
+    pub fn is_generated(&self) -> bool {
+        self.module.is_none() && &*self.function == Self::GENERATED
+    }
+
+    /// Whether it has no symbol, and is named for its place in its module.
+    pub fn is_stripped(&self) -> bool {
+        let file = self.function.rsplit_once("+0x").map(|(file, _)| file);
+        self.module.as_ref().zip(file).is_some_and(|(path, file)| path.ends_with(file))
+    }
 
     /// Whether this stands for many stacks, and so can't be blamed.
     pub fn is_placeholder(&self) -> bool {

@@ -19,11 +19,18 @@ impl Distribution {
     }
 
     pub fn merge(&mut self, other: &Self) {
+        if self.0.is_empty() {
+            return self.0.clone_from(&other.0);
+        }
         other.pairs().iter().for_each(|&(value, count)| self.add(value, count));
     }
 
     pub fn pairs(&self) -> &[(u64, u64)] {
         &self.0
+    }
+
+    pub(super) fn size_bytes(&self) -> usize {
+        self.0.capacity() * size_of::<(u64, u64)>()
     }
 
     pub fn max(&self) -> u64 {
@@ -60,7 +67,8 @@ pub(super) fn rounded(value: u64, kept_bits: u32) -> u64 {
 pub(super) fn histogram(pairs: impl Iterator<Item = (u64, u64)>) -> Histogram<u64> {
     let mut histogram = Histogram::new(3).expect("three figures is a supported precision");
     for (value, count) in pairs {
-        // A histogram grows to half of u64's range, and counts saturate.
+        // A histogram grows to half of u64's range, and adds up its counts unchecked.
+        let count = count.min(u64::MAX / 4 - histogram.len());
         if histogram.record_n(value.min(u64::MAX / 4), count).is_err() {
             histogram.saturating_record_n(value, count);
         }

@@ -1,10 +1,13 @@
 //! Totals by stack, function, line, module or allocated type.
 
-use std::cmp::Reverse;
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use rustc_hash::FxHashMap;
 
-use super::{Accuracy, Blend, Catalog, Frame, Metric, Name, SiteId, StackId, Totals};
+use super::{Accuracy, Blend, Catalog, Frame, FunctionKey, Metric, Name, SiteId, StackId, Summary};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum GroupBy {
@@ -29,6 +32,8 @@ pub struct Figures {
     pub live_bytes: u64,
     pub live_blocks: u64,
     pub short_lived: u64,
+    /// Some of the live bytes are known, and from samples.
+    pub has_sampled_live: bool,
     pub collections: u64,
     pub pause_ns: u64,
     pub lookups: u64,
@@ -36,7 +41,7 @@ pub struct Figures {
     pub cpu_ns: u64,
     allocation_blend: Blend,
     lookup_blend: Blend,
-    pause_accuracy: Accuracy,
+    pause_blend: Blend,
 }
 
 impl Figures {
@@ -53,8 +58,10 @@ impl Figures {
 
     pub fn accuracy(&self, metric: Metric) -> Accuracy {
         match metric {
-            Metric::Bytes | Metric::Calls | Metric::Live => self.allocation_blend.accuracy(),
-            Metric::Pause => self.pause_accuracy,
+            Metric::Bytes | Metric::Calls => self.allocation_blend.accuracy(),
+            Metric::Live if self.has_sampled_live => Accuracy::Estimate,
+            Metric::Live => self.allocation_blend.accuracy().of_live_bytes(),
+            Metric::Pause => self.pause_blend.accuracy(),
             Metric::Lookup => self.lookup_blend.accuracy(),
             Metric::Cpu if self.cpu_ns == 0 => Accuracy::Exact,
             Metric::Cpu => Accuracy::Estimate,
@@ -67,9 +74,10 @@ impl Figures {
         }
         sum!(bytes calls live_bytes live_blocks short_lived collections pause_ns);
         sum!(lookups lookup_ns cpu_ns);
+        self.has_sampled_live |= other.has_sampled_live;
         self.allocation_blend.merge(other.allocation_blend);
         self.lookup_blend.merge(other.lookup_blend);
-        self.pause_accuracy = self.pause_accuracy.max(other.pause_accuracy);
+        self.pause_blend.merge(other.pause_blend);
     }
 }
 
@@ -116,17 +124,17 @@ impl Group {
 #[derive(PartialEq, Eq, Hash)]
 enum Identity<'a> {
     Stack(StackId),
-    Code { function: &'a str, module: Option<&'a Name>, place: Option<(&'a Name, Option<u32>)> },
+    Code { function: FunctionKey<'a>, place: Option<(&'a Name, Option<u32>)> },
     Name(&'a str),
 }
 
-impl Totals {
+impl Summary {
     /// In a fixed order. The collections that a stack triggered go with its largest site.
     pub fn entries(&self, catalog: &Catalog) -> Vec<Entry> {
-        let pause_accuracy = self.metric_accuracy(catalog, Metric::Pause);
+        let pause_blend = self.pause_blend();
         let pauses = self.triggers.iter().map(|(&stack, trigger)| {
             let (collections, pause_ns) = (trigger.collections, trigger.pause_ns);
-            (stack, Figures { collections, pause_ns, pause_accuracy, ..Figures::default() })
+            (stack, Figures { collections, pause_ns, pause_blend, ..Figures::default() })
         });
         let mut pauses: FxHashMap<_, _> = pauses.collect();
         let mut sites: Vec<_> = self.sites.iter().collect();
@@ -140,15 +148,16 @@ impl Totals {
                 live_bytes: total.live_bytes,
                 live_blocks: total.live_blocks,
                 short_lived: total.short_lived,
+                has_sampled_live: total.sampled_in > 0,
                 ..pauses.remove(&stack).unwrap_or_default()
             };
-            figures.allocation_blend.add(total.calls, self.accuracy(catalog, site));
+            figures.allocation_blend = self.blend(catalog, site);
             entries.push(Entry { stack, site: Some(site), figures });
         }
         for (&site, total) in &self.lookups {
             let mut figures =
                 Figures { lookups: total.calls, lookup_ns: total.total_ns, ..Figures::default() };
-            figures.lookup_blend.add(total.calls, self.accuracy(catalog, site));
+            figures.lookup_blend = self.blend(catalog, site);
             entries.push(Entry { stack: catalog[site].stack, site: Some(site), figures });
         }
         let cpu = (self.cpu_by_stack_ns.iter())
@@ -157,6 +166,14 @@ impl Totals {
         entries.extend(unsited.map(|(stack, figures)| Entry { stack, site: None, figures }));
         entries.sort_by_key(|entry| (entry.stack, entry.site));
         entries
+    }
+
+    /// The sum of all entries. Its labels also allow for probes that missed all of their calls.
+    pub fn grand_total(&self, catalog: &Catalog) -> Figures {
+        let [allocation_blend, lookup_blend] = [false, true].map(|it| self.missed_by(catalog, it));
+        let mut sum = Figures { allocation_blend, lookup_blend, ..Figures::default() };
+        self.entries(catalog).iter().for_each(|entry| sum.add(&entry.figures));
+        sum
     }
 
     /// Heaviest first, by what each did itself and then by its total. An inlined function is
@@ -190,6 +207,24 @@ impl Totals {
         groups
             .sort_by_cached_key(|group| Reverse((group.own.get(metric), group.total.get(metric))));
         groups
+    }
+
+    /// The total of each line with a frame that `is_listed`. A stack counts once on a line, even if
+    /// several of its functions are there, as a lambda and its caller may be.
+    pub fn by_line(
+        &self,
+        catalog: &Catalog,
+        is_listed: impl Fn(&Frame) -> bool,
+    ) -> BTreeMap<Option<u32>, Figures> {
+        let listed = Vec::from_iter(catalog.frames.iter().map(is_listed));
+        let mut totals = BTreeMap::<_, Figures>::new();
+        for entry in self.entries(catalog) {
+            let frames = catalog[entry.stack].frames.iter().filter(|it| listed[it.0 as usize]);
+            for line in BTreeSet::from_iter(frames.map(|&frame| catalog[frame].line)) {
+                totals.entry(line).or_default().add(&entry.figures);
+            }
+        }
+        totals
     }
 }
 
@@ -227,7 +262,7 @@ impl<'a> Grouper<'a> {
         let by_line = self.by == GroupBy::Line;
         let line = frame.line.filter(|_| by_line);
         let place = frame.file.as_ref().filter(|_| by_line).map(|file| (file, line));
-        let identity = Identity::Code { function: &frame.function, module, place };
+        let identity = Identity::Code { function: frame.function_key(), place };
         self.index(identity, || Frame { line, ..frame.clone() })
     }
 }
@@ -250,8 +285,7 @@ mod tests {
         let wrapped = scenario.site_at("glibc", "malloc", stack);
         let mut tick = scenario.tick(SECOND_NS);
         tick.allocations = vec![allocations(deep, 1, 100), allocations(wrapped, 1, 10)];
-        let mut totals = Totals::default();
-        totals.add(&scenario.catalog, &tick, &Selection::default());
+        let totals = Summary::of(&scenario.catalog, &tick, &Selection::default());
         (totals.grouped(&scenario.catalog, by, Metric::Bytes).into_iter())
             .map(|g| (g.frame.function.to_string(), g.frame.line, g.own.bytes, g.total.bytes))
             .collect()
@@ -263,6 +297,16 @@ mod tests {
         let expected = expected.map(|(name, own, total)| (name.to_string(), None, own, total));
         assert_eq!(rows(GroupBy::Function), expected);
         assert!(rows(GroupBy::Line).contains(&("walk".into(), Some(7), 0, 110)));
+    }
+
+    #[test]
+    fn a_line_with_two_functions_on_it_counts_a_stack_once() {
+        let mut scenario = Scenario::default();
+        let site = scenario.site("glibc", "malloc", "lambda:7 < apply:2 < walk:7");
+        let mut tick = scenario.tick(SECOND_NS);
+        tick.allocations = vec![allocations(site, 1, 100)];
+        let totals = Summary::of(&scenario.catalog, &tick, &Selection::default());
+        assert_eq!(totals.by_line(&scenario.catalog, |_| true)[&Some(7)].bytes, 100);
     }
 
     #[test]

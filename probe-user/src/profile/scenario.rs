@@ -25,14 +25,18 @@ impl Scenario {
     pub fn runtime(&mut self, name: &str) -> RuntimeId {
         let say = |topic| Name::from(format!("Try the {name} cure for {topic}."));
         let advice = Advice {
-            thrash: say("thrash"),
+            thrash: if name == "malloc" { "".into() } else { say("thrash") },
             explicit_collections: say("explicit collections"),
             allocation: say("allocation"),
             large_objects: say("large objects"),
             large_from_bytes: 0,
             leak: say("leaks"),
+            long_pauses: say("long pauses"),
+            page_faults: say("page faults"),
+            fragmentation: say("fragmentation"),
+            external_memory: if name == "node" { say("external memory") } else { "".into() },
         };
-        let runtime = Runtime { name: name.into(), advice };
+        let runtime = Runtime { name: name.into(), advice, resolves_symbols: name == "loader" };
         RuntimeId(intern(&mut self.catalog.runtimes, &mut self.unsent.runtimes, runtime))
     }
 

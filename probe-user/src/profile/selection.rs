@@ -1,13 +1,14 @@
 //! Which part of a capture to sum.
 
-use super::{Catalog, StackId, Thread, Tick};
+use super::{Catalog, Owner, StackId, Thread, Tick};
 
 /// The default selects everything.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Selection {
     pub from_ns: Option<u64>,
     pub to_ns: Option<u64>,
-    pub pid: Option<u32>,
+    /// Empty for all.
+    pub pids: Vec<u32>,
     pub tid: Option<u32>,
     /// Part of the name of any function on the stack.
     pub function: Option<String>,
@@ -23,7 +24,7 @@ impl Selection {
     }
 
     pub fn has_process(&self, pid: u32) -> bool {
-        self.pid.is_none_or(|wanted| wanted == pid)
+        self.pids.is_empty() || self.pids.contains(&pid)
     }
 
     pub fn has_thread(&self, thread: Thread) -> bool {
@@ -34,10 +35,9 @@ impl Selection {
         self.function.is_some() || self.module.is_some()
     }
 
-    /// A row without a stack passes no filter on stacks.
-    pub fn has_row(&self, catalog: &Catalog, thread: Thread, stack: Option<StackId>) -> bool {
-        self.has_thread(thread)
-            && (!self.filters_stacks() || stack.is_some_and(|stack| self.has_stack(catalog, stack)))
+    /// What belongs to a whole process goes with each of its threads.
+    pub fn has_owner(&self, Owner { pid, tid }: Owner) -> bool {
+        tid.map_or(self.has_process(pid), |tid| self.has_thread(Thread { pid, tid }))
     }
 
     pub fn has_stack(&self, catalog: &Catalog, stack: StackId) -> bool {

@@ -8,7 +8,10 @@ use std::time::SystemTime;
 use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 
-use super::{Accuracy, Catalog, Distribution, KeyId, Name, ProbeId, RuntimeId, SiteId, StackId};
+use super::{
+    Accuracy, Blend, Catalog, Distribution, KeyId, Name, ProbeId, RuntimeId, SiteId, StackId,
+    Vitals,
+};
 
 /// What holds for a whole capture.
 #[derive(Clone, Debug, PartialEq)]
@@ -19,7 +22,7 @@ pub struct Header {
     pub started: SystemTime,
     /// The share of time that probes may cost; `None` under `--exact`.
     pub budget: Option<f64>,
-    /// Frees were followed, so ticks have `live` rows.
+    /// Every free was followed, so `live` rows have peaks and short-lived blocks.
     pub leaks: bool,
     /// Smaller requests were left out.
     pub min_size: u64,
@@ -60,6 +63,8 @@ pub struct Process {
     pub command: Name,
     /// The owner, whose rights limit which source files may be read.
     pub uid: u32,
+    /// Where its source paths lead. `None` for the host's files.
+    pub root: Option<std::sync::Arc<Root>>,
     pub runtimes: Vec<RuntimeId>,
     /// CPU time used during the tick, by the kernel's own account.
     pub cpu_ns: u64,
@@ -68,6 +73,19 @@ pub struct Process {
     pub heap_bytes: Option<u64>,
     /// Names of threads, each given in the first tick that mentions the thread.
     pub new_threads: Vec<(u32, Name)>,
+    pub vitals: Vitals,
+}
+
+/// The root folder of a process in a container or a sandbox.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Root {
+    /// Tells that folder from every other.
+    pub id: Name,
+    /// From outside; `/` if it is the top of its mounts.
+    pub path: Name,
+    /// The process, with its start in clock ticks since boot.
+    pub pid: u32,
+    pub start_time: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -114,6 +132,7 @@ pub struct Collection {
     /// The heap's size, and what is in use in it, after the collection.
     pub heap_bytes: Option<u64>,
     pub used_bytes: Option<u64>,
+    pub freed_objects: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -156,7 +175,7 @@ pub enum Activity {
     Lookup,
 }
 
-/// The blocks of one site under `--leaks`.
+/// The blocks that one site allocated during the capture.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Live {
     pub site: SiteId,
@@ -168,6 +187,18 @@ pub struct Live {
     pub peak_bytes: u64,
     /// Blocks freed during the tick within a millisecond of their allocation.
     pub short_lived: u64,
+    pub basis: Basis,
+}
+
+/// How a site's live blocks are known.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Basis {
+    /// They can no longer be told, and the row only withdraws the one before.
+    Unknown,
+    /// From sampled blocks, which show no peak and no short lives.
+    Samples,
+    #[default]
+    Frees,
 }
 
 /// A probe that did not see every call during the tick. No site of that probe is exact then,
@@ -194,14 +225,23 @@ impl Activity {
 }
 
 impl Tick {
-    /// Gives the accuracy of a row from its pid, its site and its own label, which knows no gaps.
+    /// Gives the accuracy of a row from its pid, its site and its own label, with its probe's gaps.
     pub fn row_accuracy(&self, catalog: &Catalog) -> impl Fn(u32, SiteId, Accuracy) -> Accuracy {
-        let gaps: FxHashMap<(u32, ProbeId), Accuracy> =
-            self.gaps.iter().map(|gap| ((gap.pid, gap.probe), gap.accuracy)).collect();
-        move |pid, site, seen| match seen {
-            Accuracy::Exact => gaps.get(&(pid, catalog[site].probe)).copied().unwrap_or_default(),
-            sampled => sampled,
+        let mut gaps = FxHashMap::<(u32, ProbeId), Blend>::default();
+        for gap in &self.gaps {
+            gaps.entry((gap.pid, gap.probe)).or_default().add(0, gap.accuracy);
         }
+        move |pid, site, seen| {
+            let mut blend = gaps.get(&(pid, catalog[site].probe)).copied().unwrap_or_default();
+            blend.add(1, seen);
+            blend.accuracy()
+        }
+    }
+
+    pub fn new_threads(&self) -> impl Iterator<Item = (Thread, Name)> {
+        self.processes.iter().flat_map(|&Process { pid, ref new_threads, .. }| {
+            new_threads.iter().map(move |(tid, name)| (Thread { pid, tid: *tid }, name.clone()))
+        })
     }
 
     pub fn end_ns(&self) -> u64 {

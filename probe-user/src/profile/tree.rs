@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Accuracy, Catalog, FrameId, StackId, Totals};
+use super::{Accuracy, Blend, Catalog, FrameId, SiteId, StackId, Summary};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Metric {
@@ -17,11 +17,11 @@ pub enum Metric {
     Lookup,
     /// CPU time
     Cpu,
-    /// Bytes not yet freed (needs a capture with --leaks)
+    /// Bytes not yet freed (known where memory grows, or with --leaks)
     Live,
 }
 
-impl Totals {
+impl Summary {
     /// Every stack with its weight in bytes, calls or nanoseconds. A stack may come more than once.
     pub fn weighed(&self, catalog: &Catalog, metric: Metric) -> Vec<(StackId, u64)> {
         let sites = self.sites.iter().map(|(&site, total)| (catalog[site].stack, total));
@@ -39,14 +39,22 @@ impl Totals {
         stacks
     }
 
+    pub(super) fn pause_blend(&self) -> Blend {
+        self.collectors.values().map(|total| total.blend).collect()
+    }
+
     /// The accuracy of a metric's grand total.
     pub fn metric_accuracy(&self, catalog: &Catalog, metric: Metric) -> Accuracy {
+        let of_all = |sites: &mut dyn Iterator<Item = &SiteId>, is_loader| {
+            let blends = sites.map(|&site| self.blend(catalog, site));
+            Blend::from_iter(blends.chain([self.missed_by(catalog, is_loader)])).accuracy()
+        };
         match metric {
-            Metric::Bytes | Metric::Calls | Metric::Live => {
-                self.accuracy_of_sum(catalog, self.sites.keys().copied())
-            }
-            Metric::Lookup => self.accuracy_of_sum(catalog, self.lookups.keys().copied()),
-            Metric::Pause => self.collectors.values().map(|c| c.accuracy).max().unwrap_or_default(),
+            Metric::Bytes | Metric::Calls => of_all(&mut self.sites.keys(), false),
+            Metric::Live if self.has_sampled_live() => Accuracy::Estimate,
+            Metric::Live => of_all(&mut self.sites.keys(), false).of_live_bytes(),
+            Metric::Lookup => of_all(&mut self.lookups.keys(), true),
+            Metric::Pause => self.pause_blend().accuracy(),
             Metric::Cpu => Accuracy::Estimate,
         }
     }
@@ -83,9 +91,7 @@ impl CallTree {
     pub fn new(catalog: &Catalog, stacks: &[(StackId, u64)], direction: Direction) -> Self {
         let mut functions = FxHashMap::default();
         let function_of: Vec<usize> = (catalog.frames.iter().enumerate())
-            .map(|(index, frame)| {
-                *functions.entry((&frame.function, &frame.module)).or_insert(index)
-            })
+            .map(|(index, frame)| *functions.entry(frame.function_key()).or_insert(index))
             .collect();
         let mut nodes = vec![Node::default()];
         let mut edges = FxHashMap::default();

@@ -6,18 +6,18 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use prost::{Message, encoding};
+use prost::Message;
 
-use super::wire::{self, ACCURACIES, ACTIVITIES, FRAME_KINDS};
+use super::{
+    limits::{Limits, check_rows},
+    vitals,
+    wire::{self, ACCURACIES, ACTIVITIES, BASES, FRAME_KINDS},
+};
 use crate::profile::*;
 
-/// A row of two bytes takes a hundred in memory, so a frame's size alone is no bound.
-const MAX_ROWS_IN_TICK: usize = 2_000_000;
-/// Names are kept to the end, however many frames bring them.
-const MAX_NAME_BYTES: usize = 1 << 30;
-
-pub fn header(bytes: &[u8]) -> Result<Header> {
+pub fn header(bytes: &[u8], limits: &mut Limits) -> Result<Header> {
     let header = wire::Header::decode(bytes)?;
+    [&header.target, &header.host].into_iter().try_for_each(|text| limits.check_text(text))?;
     Ok(Header {
         target: header.target,
         host: header.host,
@@ -31,15 +31,12 @@ pub fn header(bytes: &[u8]) -> Result<Header> {
 #[derive(Default)]
 pub struct Decoder {
     texts: Vec<Name>,
-    name_bytes: usize,
 }
 
 impl Decoder {
-    pub fn tick(&mut self, bytes: &[u8]) -> Result<Tick> {
-        check_rows(count_fields(bytes)?)?;
+    pub fn tick(&mut self, bytes: &[u8], limits: &mut Limits) -> Result<Tick> {
         let tick = wire::Tick::decode(bytes)?;
-        self.name_bytes += name_bytes(&tick);
-        ensure!(self.name_bytes <= MAX_NAME_BYTES, "the names exceed the limit of 1 GiB");
+        tick.texts.iter().chain(&tick.notes).try_for_each(|text| limits.check_text(text))?;
         self.texts.extend(tick.texts.iter().map(|text| Name::from(&**text)));
         Ok(Tick {
             start_ns: tick.start_ns,
@@ -50,7 +47,7 @@ impl Decoder {
             collections: each(&tick.collections, |row| self.collection(row, tick.start_ns))?,
             lookups: each(&tick.lookups, lookups)?,
             cpu: each(&tick.cpu, |row| self.cpu_time(row))?,
-            live: tick.live.iter().map(live).collect(),
+            live: each(&tick.live, live)?,
             gaps: each(&tick.gaps, gap)?,
             lost_events: tick.lost_events,
             overhead_ns: tick.overhead_ns,
@@ -97,8 +94,15 @@ impl Decoder {
             large_objects: self.text(runtime.large_objects)?,
             large_from_bytes: runtime.large_from_bytes,
             leak: self.text(runtime.leak)?,
+            long_pauses: self.optional(runtime.long_pauses)?.unwrap_or_default(),
+            page_faults: self.optional(runtime.page_faults)?.unwrap_or_default(),
+            fragmentation: self.optional(runtime.fragmentation)?.unwrap_or_default(),
+            external_memory: self.optional(runtime.external_memory)?.unwrap_or_default(),
         };
-        Ok(Runtime { name: self.text(runtime.name)?, advice })
+        let name = self.text(runtime.name)?;
+        // Writers that lacked the field had one such runtime, always of this name.
+        let resolves_symbols = runtime.resolves_symbols.unwrap_or(&*name == "loader");
+        Ok(Runtime { name, advice, resolves_symbols })
     }
 
     fn frame(&self, frame: &wire::Frame) -> Result<Frame> {
@@ -108,6 +112,7 @@ impl Decoder {
             line: frame.line,
             module: self.optional(frame.module)?,
             inlined: frame.inlined,
+            first_line: frame.first_line,
             kind: coded(&FRAME_KINDS, frame.kind)?,
         })
     }
@@ -122,7 +127,12 @@ impl Decoder {
     }
 
     fn process(&self, process: &wire::Process) -> Result<Process> {
+        let root = |root: &wire::Root| -> Result<_> {
+            let (id, path) = (self.text(root.id)?, self.text(root.path)?);
+            Ok(Root { id, path, pid: process.pid, start_time: root.start_time }.into())
+        };
         Ok(Process {
+            root: process.root.as_deref().map(root).transpose()?,
             pid: process.pid,
             command: self.text(process.command)?,
             uid: process.uid,
@@ -130,6 +140,7 @@ impl Decoder {
             cpu_ns: process.cpu_ns,
             rss_bytes: process.rss_bytes,
             heap_bytes: process.heap_bytes,
+            vitals: vitals::decode(process.vitals.as_deref(), |text| self.text(text))?,
             new_threads: pairs(&process.new_tids, &process.new_thread_names)?
                 .map(|(tid, name)| Ok((tid, self.text(name)?)))
                 .collect::<Result<_>>()?,
@@ -154,6 +165,7 @@ impl Decoder {
             allocated_since_last: row.allocated_since_last,
             heap_bytes: row.heap_bytes,
             used_bytes: row.used_bytes,
+            freed_objects: row.freed_objects,
         })
     }
 
@@ -221,8 +233,10 @@ fn lookups(row: &wire::Lookups) -> Result<Lookups> {
     })
 }
 
-fn live(&wire::Live { site, pid, bytes, blocks, peak_bytes, short_lived }: &wire::Live) -> Live {
-    Live { site: SiteId(site), pid, bytes, blocks, peak_bytes, short_lived }
+fn live(row: &wire::Live) -> Result<Live> {
+    let &wire::Live { site, pid, bytes, blocks, peak_bytes, short_lived, basis } = row;
+    let basis = coded(&BASES, basis)?;
+    Ok(Live { site: SiteId(site), pid, bytes, blocks, peak_bytes, short_lived, basis })
 }
 
 fn gap(&wire::Gap { pid, probe, collections, accuracy }: &wire::Gap) -> Result<Gap> {
@@ -242,34 +256,4 @@ fn each<T, U>(items: &[T], convert: impl FnMut(&T) -> Result<U>) -> Result<Vec<U
 
 fn coded<T: Clone>(codes: &[T], code: u32) -> Result<T> {
     codes.get(code as usize).cloned().with_context(|| format!("it has the unknown code {code}"))
-}
-
-fn check_rows(rows: usize) -> Result<()> {
-    ensure!(rows <= MAX_ROWS_IN_TICK, "it has {rows} rows, past the limit of {MAX_ROWS_IN_TICK}");
-    Ok(())
-}
-
-fn count_fields(mut message: &[u8]) -> Result<usize> {
-    let mut count = 0;
-    while !message.is_empty() {
-        let (tag, wire_type) = encoding::decode_key(&mut message)?;
-        encoding::skip_field(wire_type, tag, &mut message, Default::default())?;
-        count += 1;
-    }
-    Ok(count)
-}
-
-/// Roughly what a tick's names take in memory.
-fn name_bytes(tick: &wire::Tick) -> usize {
-    const ENTRY_BYTES: usize = 64;
-    let texts = tick.texts.iter().chain(&tick.notes).map(|text| ENTRY_BYTES + text.len());
-    let stacks = tick.stacks.iter().map(|stack| ENTRY_BYTES + size_of_val(&*stack.frames));
-    let entries = [
-        tick.runtimes.len(),
-        tick.probes.len(),
-        tick.frames.len(),
-        tick.sites.len(),
-        tick.keys.len(),
-    ];
-    texts.chain(stacks).chain(entries.map(|count| count * ENTRY_BYTES)).sum()
 }

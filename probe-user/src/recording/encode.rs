@@ -7,13 +7,17 @@ use std::{
 
 use rustc_hash::FxHashMap;
 
-use super::wire::{self, ACCURACIES, ACTIVITIES, FRAME_KINDS};
+use super::{
+    limits::fitted,
+    vitals,
+    wire::{self, ACCURACIES, ACTIVITIES, BASES, FRAME_KINDS},
+};
 use crate::profile::*;
 
 pub fn header(header: &Header) -> wire::Header {
     let since_epoch = header.started.duration_since(UNIX_EPOCH).unwrap_or_default();
     wire::Header {
-        target: header.target.clone(),
+        target: fitted(&header.target),
         host: header.host.clone(),
         started_unix_ns: since_epoch.as_nanos() as u64,
         budget: header.budget,
@@ -22,15 +26,24 @@ pub fn header(header: &Header) -> wire::Header {
     }
 }
 
-/// Sends each text once, in the first tick that uses it.
+/// A target can make up commands and thread names without end, so only this many are remembered.
+const MOST_PASSING_TEXTS: usize = 4096;
+
+/// Sends each text in the first tick that uses it, and again only if it has been forgotten.
 #[derive(Default)]
 pub struct Encoder {
     sent: FxHashMap<Name, wire::Text>,
+    /// Commands, thread names, and the texts of vitals.
+    passing: FxHashMap<Name, wire::Text>,
+    text_count: wire::Text,
     unsent: Vec<String>,
 }
 
 impl Encoder {
     pub fn tick(&mut self, tick: &Tick) -> wire::Tick {
+        if self.passing.len() > MOST_PASSING_TEXTS + tick.processes.len() {
+            self.passing.clear();
+        }
         let names = &tick.new_names;
         wire::Tick {
             start_ns: tick.start_ns,
@@ -67,6 +80,7 @@ impl Encoder {
                 blocks: row.blocks,
                 peak_bytes: row.peak_bytes,
                 short_lived: row.short_lived,
+                basis: code(&BASES, &row.basis),
             }),
             gaps: each(&tick.gaps, |gap| wire::Gap {
                 pid: gap.pid,
@@ -76,25 +90,27 @@ impl Encoder {
             }),
             lost_events: tick.lost_events,
             overhead_ns: tick.overhead_ns,
-            notes: tick.notes.clone(),
+            notes: each(&tick.notes, |note| fitted(note)),
             // Last, because the fields above add to it.
             texts: take(&mut self.unsent),
         }
     }
 
     fn text(&mut self, name: &Name) -> wire::Text {
-        let next = self.sent.len() as wire::Text + 1;
-        *self.sent.entry(name.clone()).or_insert_with(|| {
-            self.unsent.push(name.to_string());
-            next
-        })
+        let send = || send(name, &mut self.unsent, &mut self.text_count);
+        *self.sent.entry(name.clone()).or_insert_with(send)
+    }
+
+    fn passing_text(&mut self, name: &Name) -> wire::Text {
+        let send = || send(name, &mut self.unsent, &mut self.text_count);
+        *self.passing.entry(name.clone()).or_insert_with(send)
     }
 
     fn optional(&mut self, name: &Option<Name>) -> wire::Text {
         name.as_ref().map_or(0, |name| self.text(name))
     }
 
-    fn runtime(&mut self, Runtime { name, advice }: &Runtime) -> wire::Runtime {
+    fn runtime(&mut self, Runtime { name, advice, resolves_symbols }: &Runtime) -> wire::Runtime {
         wire::Runtime {
             name: self.text(name),
             thrash: self.text(&advice.thrash),
@@ -103,6 +119,11 @@ impl Encoder {
             large_objects: self.text(&advice.large_objects),
             large_from_bytes: advice.large_from_bytes,
             leak: self.text(&advice.leak),
+            long_pauses: self.text(&advice.long_pauses),
+            page_faults: self.text(&advice.page_faults),
+            fragmentation: self.text(&advice.fragmentation),
+            external_memory: self.text(&advice.external_memory),
+            resolves_symbols: Some(*resolves_symbols),
         }
     }
 
@@ -113,6 +134,7 @@ impl Encoder {
             line: frame.line,
             module: self.optional(&frame.module),
             inlined: frame.inlined,
+            first_line: frame.first_line,
             kind: code(&FRAME_KINDS, &frame.kind),
         }
     }
@@ -120,14 +142,19 @@ impl Encoder {
     fn process(&mut self, process: &Process) -> wire::Process {
         wire::Process {
             pid: process.pid,
-            command: self.text(&process.command),
+            command: self.passing_text(&process.command),
             uid: process.uid,
+            root: process.root.as_ref().map(|root| {
+                let (id, path) = (self.passing_text(&root.id), self.passing_text(&root.path));
+                wire::Root { id, path, start_time: root.start_time }.into()
+            }),
             runtimes: each(&process.runtimes, |runtime| runtime.0),
             cpu_ns: process.cpu_ns,
             rss_bytes: process.rss_bytes,
             heap_bytes: process.heap_bytes,
             new_tids: each(&process.new_threads, |&(tid, _)| tid),
-            new_thread_names: each(&process.new_threads, |(_, name)| self.text(name)),
+            new_thread_names: each(&process.new_threads, |(_, name)| self.passing_text(name)),
+            vitals: Some(vitals::encode(&process.vitals, |name| self.passing_text(name)).into()),
         }
     }
 
@@ -149,6 +176,7 @@ impl Encoder {
             allocated_since_last: row.allocated_since_last,
             heap_bytes: row.heap_bytes,
             used_bytes: row.used_bytes,
+            freed_objects: row.freed_objects,
         }
     }
 
@@ -165,6 +193,12 @@ impl Encoder {
             time_ns: row.time_ns,
         }
     }
+}
+
+fn send(name: &Name, unsent: &mut Vec<String>, text_count: &mut wire::Text) -> wire::Text {
+    unsent.push(fitted(name));
+    *text_count = text_count.saturating_add(1);
+    *text_count
 }
 
 fn allocations(rows: &[Allocations], tick_start_ns: u64) -> wire::Allocations {

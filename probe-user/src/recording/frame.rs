@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use zerocopy::{FromBytes, Immutable, IntoBytes, little_endian::U32};
 
 const MAGIC: [u8; 8] = *b"\x89GCPROBE";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const MAX_FRAME_BYTES: usize = 64 << 20;
 const ZSTD_LEVEL: i32 = 3;
 

@@ -6,7 +6,11 @@ mod decode;
 mod encode;
 mod frame;
 #[cfg(test)]
+mod fuzz;
+mod limits;
+#[cfg(test)]
 mod tests;
+mod vitals;
 mod wire;
 
 use std::{
@@ -20,19 +24,27 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 use prost::Message;
 
-use self::frame::{FrameReader, FrameWriter};
+use self::{
+    frame::{FrameReader, FrameWriter},
+    limits::Limits,
+};
 use crate::{
     feed::Feed,
     profile::{Catalog, Header, Tick},
 };
 
 /// Streams a recording as a live capture would. `-` is stdin.
-pub fn open(path: &Path) -> Result<Feed> {
+pub fn open(path: &Path, blame_through: Vec<String>) -> Result<Feed> {
     const TICKS_READ_AHEAD: usize = 64;
     let mut reader = Reader::open(path)?;
     let header = reader.header().clone();
     let (sender, ticks) = mpsc::sync_channel(TICKS_READ_AHEAD);
-    thread::spawn(move || reader.try_for_each(|tick| sender.send(tick).ok()));
+    thread::spawn(move || {
+        reader.try_for_each(|mut tick| {
+            tick.iter_mut().for_each(|tick| tick.new_names.blame_through(&blame_through));
+            sender.send(tick).ok()
+        })
+    });
     Ok(Feed { header, ticks, control: None })
 }
 
@@ -70,6 +82,7 @@ pub struct Reader<R> {
     frames: FrameReader<R>,
     header: Header,
     decoder: decode::Decoder,
+    limits: Limits,
     /// Only for checking: it also takes the names of a tick that proves invalid.
     catalog: Catalog,
     ticks_read: u64,
@@ -92,14 +105,15 @@ impl Reader<Box<dyn Read + Send>> {
 impl<R: Read> Reader<R> {
     /// `name` is what messages call the input.
     pub fn new(input: R, name: String) -> Result<Self> {
+        let mut limits = Limits::default();
         let open = || {
             let mut frames = FrameReader::new(input)?;
             let header = frames.read()?.context("it has no header")?;
-            anyhow::Ok((frames, decode::header(&header)?))
+            anyhow::Ok((frames, decode::header(&header, &mut limits)?))
         };
         let (frames, header) = open().with_context(|| format!("cannot read {name}"))?;
         let (decoder, catalog) = Default::default();
-        Ok(Self { name, frames, header, decoder, catalog, ticks_read: 0, is_done: false })
+        Ok(Self { name, frames, header, decoder, limits, catalog, ticks_read: 0, is_done: false })
     }
 
     pub fn header(&self) -> &Header {
@@ -113,12 +127,21 @@ impl<R: Read> Reader<R> {
     fn read_tick(&mut self) -> Result<Option<Tick>> {
         let start = self.bytes_read();
         let Some(bytes) = self.frames.read()? else { return Ok(None) };
-        let invalid = || format!("the frame at byte {start} is invalid");
-        let tick = self.decoder.tick(&bytes).with_context(invalid)?;
-        self.catalog.extend(&tick.new_names);
-        tick.check(&self.catalog).with_context(invalid)?;
+        let tick = self
+            .checked(&bytes)
+            .with_context(|| format!("the frame at byte {start} is invalid"))?;
         self.ticks_read += 1;
         Ok(Some(tick))
+    }
+
+    fn checked(&mut self, message: &[u8]) -> Result<Tick> {
+        let stored_bytes = self.bytes_read();
+        self.limits.check_message(message, stored_bytes)?;
+        let tick = self.decoder.tick(message, &mut self.limits)?;
+        self.catalog.extend(&tick.new_names);
+        tick.check(&self.catalog)?;
+        self.limits.check_tick(&tick, &self.catalog, stored_bytes)?;
+        Ok(tick)
     }
 }
 

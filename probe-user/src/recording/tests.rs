@@ -3,13 +3,10 @@ use std::time::{Duration, UNIX_EPOCH};
 use proptest::{prelude::*, sample::Index};
 
 use super::*;
-use crate::{
-    profile::{scenario::*, *},
-    report::{Format, Options, Run},
-};
+use crate::profile::{scenario::*, *};
 
 /// A capture in which every field of the model has a value of its own.
-fn sample() -> (Header, Vec<Tick>) {
+pub(super) fn sample() -> (Header, Vec<Tick>) {
     let header = Header {
         target: "--pid 4100".into(),
         host: "web-1".into(),
@@ -24,8 +21,13 @@ fn sample() -> (Header, Vec<Tick>) {
 }
 
 fn tick_of_everything(scenario: &mut Scenario, round: u64) -> Tick {
-    let frame =
-        Frame { inlined: true, kind: FrameKind::Wrapper, line: Some(0), ..Frame::default() };
+    let frame = Frame {
+        inlined: true,
+        kind: FrameKind::Wrapper,
+        line: Some(0),
+        first_line: Some(3),
+        ..Frame::default()
+    };
     scenario.frame(frame);
     let site = scenario.site("boehm", "GC_malloc", &format!("grow_{round}:7 < main:20"));
     let lookup = scenario.site("loader", "dladdr", "find_caller:31 < main:22");
@@ -38,6 +40,34 @@ fn tick_of_everything(scenario: &mut Scenario, round: u64) -> Tick {
     let process = &mut tick.processes[0];
     (process.uid, process.heap_bytes) = (33, Some(0));
     process.new_threads = vec![(4101, "worker".into())];
+    let (name, enforced_by) = ("-XX:Direct".into(), Some("reserve".into()));
+    process.vitals = Vitals {
+        page_faults: Some(round),
+        system_ns: 13,
+        stalled_ns: 14,
+        used_bytes: Some(15),
+        memory: Some(crate::profile::Memory {
+            anonymous_bytes: 21,
+            file_bytes: 22,
+            shared_bytes: 23,
+            swapped_bytes: 24,
+            stack_bytes: Some(25),
+            managed_bytes: None,
+            allocated_bytes: Some(0),
+            held_bytes: Some(26),
+            absent_bytes: 27,
+        }),
+        first_memory: None,
+        grows_by_garbage: true,
+        limits: vec![Limit {
+            name,
+            kind: LimitKind::OffHeap,
+            value: 16,
+            default: Some(17),
+            enforced_by,
+        }],
+        unseen: vec![Unseen::new("a heap", "It is unknown.")],
+    };
     let sizes: Distribution = [(24, 3), (4096, round)].into_iter().collect();
     let example = Some(Call { at_ns: 17, bytes: 25 });
     tick.allocations = vec![
@@ -70,6 +100,7 @@ fn tick_of_everything(scenario: &mut Scenario, round: u64) -> Tick {
             allocated_since_last: Some(7),
             heap_bytes: Some(8),
             used_bytes: Some(9),
+            freed_objects: Some(0),
         },
     ];
     let (keys, latencies_ns) = (vec![(key, 4)], sizes);
@@ -86,7 +117,9 @@ fn tick_of_everything(scenario: &mut Scenario, round: u64) -> Tick {
     let activities = wire::ACTIVITIES.into_iter().chain([Activity::Collector(Some("mark".into()))]);
     tick.cpu =
         activities.map(|activity| CpuTime { stack, thread, activity, time_ns: 10 }).collect();
-    tick.live = vec![Live { site, pid: 4100, bytes: 1, blocks: 2, peak_bytes: 3, short_lived: 4 }];
+    let live =
+        |basis| Live { site, pid: 4100, bytes: 1, blocks: 2, peak_bytes: 3, short_lived: 4, basis };
+    tick.live = wire::BASES.map(live).into();
     tick.gaps = vec![Gap { pid: 4100, probe, collections: true, accuracy }];
     Tick { lost_events: 11, overhead_ns: 12, notes: vec![format!("note {round}")], ..tick }
 }
@@ -103,7 +136,7 @@ fn written(header: &Header, ticks: &[Tick]) -> (Vec<u8>, Vec<usize>) {
 }
 
 /// The ticks that could be read, and the error that ended them.
-fn read(bytes: &[u8]) -> (Vec<Tick>, Option<String>) {
+pub(super) fn read(bytes: &[u8]) -> (Vec<Tick>, Option<String>) {
     let mut ticks = Vec::new();
     let result = Reader::new(bytes, "sample".into())
         .and_then(|mut reader| reader.try_for_each(|tick| tick.map(|tick| ticks.push(tick))));
@@ -151,7 +184,7 @@ fn foreign_newer_and_absurd_files_are_refused_by_name() {
     let error = |bytes: &[u8]| read(bytes).1.unwrap();
     assert!(error(b"").contains("empty"));
     assert!(error(b"{\"schema\": 1}").contains("not a gcprobe recording"));
-    assert!(error(b"\x89GCPROBE\x02\0\0\0").contains("newer gcprobe"));
+    assert!(error(b"\x89GCPROBE\x03\0\0\0").contains("newer gcprobe"));
     let lengths = [[0xff; 8].as_slice(), &[0; 4]].concat();
     let crc = crc32fast::hash(&[&12u64.to_le_bytes(), &*lengths].concat()).to_le_bytes();
     assert!(
@@ -161,6 +194,25 @@ fn foreign_newer_and_absurd_files_are_refused_by_name() {
     assert!(
         error(&with_frame(&empty_collection.repeat(3_000_000))).contains("rows, past the limit")
     );
+}
+
+#[test]
+fn a_small_file_that_would_unfold_to_gigabytes_is_refused() {
+    let error = |name_bytes, depth, stacks| {
+        let stack = || wire::Stack { frames: vec![0; depth], truncated: false };
+        let tick = wire::Tick {
+            texts: vec!["x".repeat(name_bytes)],
+            frames: vec![wire::Frame { function: 1, ..<_>::default() }],
+            stacks: std::iter::repeat_with(stack).take(stacks).collect(),
+            ..<_>::default()
+        };
+        read(&with_frame(&tick.encode_to_vec())).1.unwrap_or_default()
+    };
+    assert!(error(1, 20_001, 1).contains("20001 frames, past the limit"));
+    assert!(error((1 << 20) + 1, 1, 1).contains("past the limit of 1 MiB"));
+    assert!(error(1 << 20, 10_000, 1).contains("unfolds past the limit"));
+    assert!(error(1 << 20, 1, 10_000).contains("unfolds past the limit"));
+    assert_eq!(error(2000, 256, 100), "");
 }
 
 proptest! {
@@ -182,24 +234,5 @@ proptest! {
         let (kept, error) = read(&bytes);
         prop_assert!(ticks.starts_with(&kept));
         prop_assert_eq!(error.is_none(), bytes == whole);
-    }
-
-    /// Checksums don't stop a faulty writer, so whatever the reader accepts must be safe to report.
-    #[test]
-    fn a_tick_that_is_accepted_can_be_reported(
-        changes in prop::collection::vec((any::<Index>(), prop_oneof![0..8u8, any::<u8>()]), 1..3),
-    ) {
-        let (header, ticks) = sample();
-        let mut plain = encode::Encoder::default().tick(&ticks[0]).encode_to_vec();
-        changes.into_iter().for_each(|(at, byte)| *at.get_mut(&mut plain) = byte);
-        let (kept, error) = read(&with_frame(&plain));
-        prop_assert_eq!(kept.is_empty(), error.is_some());
-        let mut run = Run::new(header, Selection::default());
-        kept.iter().for_each(|tick| run.add(tick));
-        let findings = run.findings();
-        for &format in <Format as clap::ValueEnum>::value_variants() {
-            let result = run.report(&findings, Options::default()).write(format, &mut io::sink());
-            prop_assert!(result.is_ok() || format == Format::Svg);
-        }
     }
 }

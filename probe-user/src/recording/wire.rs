@@ -1,22 +1,24 @@
-//! The protobuf messages of format version 1. Tags and codes are for ever: only add to them.
+//! The protobuf messages of format versions 1 and 2. Tags and codes are for ever: only add to them.
 
 use prost::Message;
 
-use crate::profile::{Accuracy, Activity, Call, FrameKind};
+use crate::profile::{Accuracy, Activity, Basis, Call, FrameKind};
 
 /// A place in the `texts` of all ticks so far, counted from 1. 0 is no text.
 pub type Text = u32;
 
 // A value's code is its index.
 pub const ACCURACIES: [Accuracy; 3] = [Accuracy::Exact, Accuracy::Estimate, Accuracy::AtLeast];
+pub const BASES: [Basis; 3] = [Basis::Frees, Basis::Samples, Basis::Unknown];
 pub const ACTIVITIES: [Activity; 4] =
     [Activity::Program, Activity::Allocator, Activity::Collector(None), Activity::Lookup];
-pub const FRAME_KINDS: [FrameKind; 5] = [
+pub const FRAME_KINDS: [FrameKind; 6] = [
     FrameKind::Program,
     FrameKind::Wrapper,
     FrameKind::Allocator,
     FrameKind::Collector,
     FrameKind::Loader,
+    FrameKind::Library,
 ];
 
 /// Turns a count into its `size_counts` form, and back.
@@ -107,6 +109,17 @@ pub struct Runtime {
     pub leak: Text,
     #[prost(uint64, tag = "7")]
     pub large_from_bytes: u64,
+    /// Absent from the earliest recordings.
+    #[prost(bool, optional, tag = "8")]
+    pub resolves_symbols: Option<bool>,
+    #[prost(uint32, tag = "9")]
+    pub long_pauses: Text,
+    #[prost(uint32, tag = "10")]
+    pub page_faults: Text,
+    #[prost(uint32, tag = "11")]
+    pub fragmentation: Text,
+    #[prost(uint32, tag = "12")]
+    pub external_memory: Text,
 }
 
 #[derive(Message)]
@@ -131,6 +144,8 @@ pub struct Frame {
     pub inlined: bool,
     #[prost(uint32, tag = "6")]
     pub kind: u32,
+    #[prost(uint32, optional, tag = "7")]
+    pub first_line: Option<u32>,
 }
 
 #[derive(Message)]
@@ -181,6 +196,20 @@ pub struct Process {
     pub new_tids: Vec<u32>,
     #[prost(uint32, repeated, tag = "9")]
     pub new_thread_names: Vec<Text>,
+    #[prost(message, optional, boxed, tag = "10")]
+    pub vitals: Option<Box<super::vitals::Vitals>>,
+    #[prost(message, optional, boxed, tag = "11")]
+    pub root: Option<Box<Root>>,
+}
+
+#[derive(Message)]
+pub struct Root {
+    #[prost(uint32, tag = "1")]
+    pub id: Text,
+    #[prost(uint32, tag = "2")]
+    pub path: Text,
+    #[prost(uint64, tag = "3")]
+    pub start_time: u64,
 }
 
 /// The bulk of a recording, so it is kept in columns, which compress better than rows.
@@ -250,6 +279,8 @@ pub struct Collection {
     pub heap_bytes: Option<u64>,
     #[prost(uint64, optional, tag = "16")]
     pub used_bytes: Option<u64>,
+    #[prost(uint64, optional, tag = "17")]
+    pub freed_objects: Option<u64>,
 }
 
 #[derive(Message)]
@@ -308,6 +339,8 @@ pub struct Live {
     pub peak_bytes: u64,
     #[prost(uint64, tag = "6")]
     pub short_lived: u64,
+    #[prost(uint32, tag = "7")]
+    pub basis: u32,
 }
 
 #[derive(Message)]

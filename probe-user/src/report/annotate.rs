@@ -59,10 +59,13 @@ pub(super) struct Line {
     pub total: Figures,
 }
 
-/// `name` is a function's name or a part of it; without one, the heaviest functions are shown.
+/// `name` is a function's name, a part of it, or `PATH:LINE`; without one, the heaviest functions are shown.
 pub fn write(report: &Report, name: Option<&str>, unit: Unit, out: &mut dyn Write) -> Result<()> {
     let functions = match name {
-        Some(name) => named(report, name)?,
+        Some(name) => match place_in(name) {
+            Some((path, line)) => named(report, name).or_else(|_| at_place(report, path, line))?,
+            None => named(report, name)?,
+        },
         None => heaviest(report),
     };
     ensure!(
@@ -99,6 +102,41 @@ fn named(report: &Report, name: &str) -> Result<Vec<Group>> {
     Ok(functions)
 }
 
+/// `a.c:12`, also with a column after it as compilers print one.
+fn place_in(typed: &str) -> Option<(&str, u32)> {
+    let (path, line) = typed.trim().rsplit_once(':')?;
+    let line = line.parse().ok()?;
+    Some(place_in(path).unwrap_or((path, line)))
+}
+
+/// The functions on that line, or else on the nearest one that has figures. The file is the
+/// one whose path ends most like `path`.
+fn at_place(report: &Report, path: &str, line: u32) -> Result<Vec<Group>> {
+    let Report { catalog, totals, options, .. } = report;
+    let likeness = |group: &Group| {
+        let file = group.frame.file.as_deref().filter(|_| group.frame.line.is_some());
+        let ends = file.unwrap_or_default().rsplit('/').zip(path.rsplit('/'));
+        ends.take_while(|(recorded, typed)| recorded == typed).count()
+    };
+    let mut lines = totals.grouped(catalog, GroupBy::Line, options.metric);
+    let best = lines.iter().map(likeness).fold(1, usize::max);
+    lines.retain(|it| likeness(it) == best);
+    let distance = |group: &Group| group.frame.line.map(|it| it.abs_diff(line) as usize);
+    let Some(nearest) = lines.iter().filter_map(distance).min() else {
+        bail!("no stack has a line of {path}; `gcprobe report --group-by line` lists the lines");
+    };
+    ensure!(
+        nearest <= REACH,
+        "no stack comes near {path}:{line}; `gcprobe report --group-by line` lists the lines"
+    );
+    lines.retain(|it| distance(it) == Some(nearest));
+    let mut functions = totals.grouped(catalog, GroupBy::Function, options.metric);
+    functions.retain(|function| {
+        lines.iter().any(|it| it.frame.function_key() == function.frame.function_key())
+    });
+    Ok(functions)
+}
+
 /// Those with line numbers first, since the others have no source to show.
 pub(super) fn heaviest(report: &Report) -> Vec<Group> {
     let metric = report.options.metric;
@@ -114,9 +152,7 @@ pub(super) fn listings(report: &Report, functions: &[Group]) -> Vec<Listing> {
     for function in functions {
         let mut files: BTreeMap<_, BTreeMap<_, _>> = BTreeMap::new();
         for Group { frame, own, total, .. } in &all_lines {
-            if (&frame.function, &frame.module)
-                == (&function.frame.function, &function.frame.module)
-            {
+            if frame.function_key() == function.frame.function_key() {
                 let line =
                     Line { number: frame.line, text: String::new(), own: *own, total: *total };
                 files.entry(frame.file.clone()).or_default().insert(frame.line, line);

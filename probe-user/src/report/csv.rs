@@ -82,6 +82,10 @@ fn figures(report: &Report, prefix: &str, figures: &Figures) -> Row {
         row.push(("live_bytes".into(), figures.live_bytes.to_string()));
         row.push(("short_lived".into(), figures.short_lived.to_string()));
     }
+    if !report.header.leaks && report.header.budget.is_some() {
+        let live = figures.has_sampled_live.then(|| figures.live_bytes.to_string());
+        row.push(("estimated_live_bytes".into(), live.unwrap_or_default()));
+    }
     row.into_iter().map(|(name, cell)| (format!("{prefix}{name}"), cell)).collect()
 }
 

@@ -97,6 +97,7 @@ pub fn summary(report: &Report) -> Value {
         let runtimes = process.runtimes.iter().map(|&runtime| &catalog[runtime].name);
         let thread = |tid| Thread { pid: process.pid, tid };
         let threads = totals.thread_names.range(thread(0)..=thread(u32::MAX));
+        let limits = process.vitals.limits.iter().map(|it| json!({"name": it.name, "value": it.value}));
         json!({
             "pid": process.pid,
             "command": process.command,
@@ -105,6 +106,11 @@ pub fn summary(report: &Report) -> Value {
             "cpu_ns": process.cpu_ns,
             "rss_bytes": process.rss_bytes,
             "heap_bytes": process.heap_bytes,
+            "heap_used_bytes": process.vitals.used_bytes,
+            "memory": super::memory::to_json(&process.vitals),
+            "page_faults": process.vitals.page_faults,
+            "stalled_ns": process.vitals.stalled_ns,
+            "limits": Vec::from_iter(limits),
         })
     });
     let collectors = totals.collectors.iter().map(|(&(pid, runtime), total)| {
@@ -118,6 +124,9 @@ pub fn summary(report: &Report) -> Value {
         let activity = activity.label();
         json!({"activity": activity, "phase": phase, "time_ns": time_ns, "accuracy": "estimate"})
     });
+    let assessment = report.assessment();
+    let unseen = assessment.unseen.iter();
+    let unseen = unseen.map(|(pid, it)| json!({"pid": pid, "what": it.what, "why": it.why}));
     json!({
         "target": header.target,
         "host": header.host,
@@ -129,6 +138,8 @@ pub fn summary(report: &Report) -> Value {
         "overhead_share": totals.overhead_share(),
         "damage": report.damage,
         "notes": totals.notes,
+        "verdict": assessment.verdict,
+        "unseen": Vec::from_iter(unseen),
         "findings": Vec::from_iter(report.findings.iter().map(|row| finding(catalog, row))),
         "totals": figures(report, &report.sum()),
         "processes": Vec::from_iter(processes),
@@ -142,7 +153,7 @@ fn collector(total: &CollectorTotal) -> Value {
     json!({
         "collections": total.collections,
         "explicit": total.explicit,
-        "accuracy": total.accuracy,
+        "accuracy": total.accuracy(),
         "pause_ns": {
             "total": total.pause_ns,
             "p50": total.pause_at_ns(0.5),
@@ -195,11 +206,12 @@ fn site(report: &Report, id: SiteId, total: &SiteTotal) -> Value {
         "accuracy": totals.accuracy(catalog, id),
         "collections_triggered": totals.triggered_by(catalog, id).collections,
         "sizes": total.sizes.pairs(),
+        "live_bytes": total.has_live().then_some(total.live_bytes),
+        "live_blocks": total.has_live().then_some(total.live_blocks),
+        "live_accuracy": totals.live_accuracy(catalog, id),
     });
     if report.header.leaks {
         let followed = |figure| json!(total.is_followed.then_some(figure));
-        row["live_bytes"] = followed(total.live_bytes);
-        row["live_blocks"] = followed(total.live_blocks);
         row["peak_bytes"] = followed(total.peak_bytes);
         row["short_lived"] = followed(total.short_lived);
     }
@@ -252,8 +264,10 @@ fn figures(report: &Report, figures: &Figures) -> Value {
         "lookup_accuracy": figures.accuracy(Metric::Lookup),
         "cpu_ns": figures.cpu_ns,
     });
+    let is_known = report.header.leaks || figures.has_sampled_live;
+    row["live_bytes"] = json!(is_known.then_some(figures.live_bytes));
+    row["live_accuracy"] = json!(is_known.then(|| figures.accuracy(Metric::Live)));
     if report.header.leaks {
-        row["live_bytes"] = json!(figures.live_bytes);
         row["short_lived"] = json!(figures.short_lived);
     }
     row

@@ -7,29 +7,25 @@ mod flame;
 mod folded;
 mod html;
 mod json;
+mod memory;
 pub mod pprof;
 mod run;
 mod table;
 #[cfg(test)]
 mod tests;
 mod text;
-mod timeline;
 mod words;
 
-use std::{cmp::Reverse, io::Write, path::Path};
+use std::{cmp::Reverse, io::Write, path::Path, sync::Arc};
 
 use anyhow::Result;
 
-pub use self::{
-    run::Run,
-    timeline::Timeline,
-    words::{counts, verdict},
-};
+pub use self::{run::Run, words::counts};
 use crate::{
-    diagnose::Finding,
+    diagnose::{Assessment, Finding, Kind},
     profile::{
-        Catalog, CollectorTotal, Direction, Figures, Group, GroupBy, Header, LookupTotal, Metric,
-        RuntimeId, SiteId, SiteTotal, Totals,
+        Catalog, CollectorTotal, Direction, Figures, Group, GroupBy, Header, Load, LookupTotal,
+        Metric, RuntimeId, SiteId, SiteTotal, Summary,
     },
     source::Sources,
 };
@@ -80,6 +76,8 @@ pub struct Options {
     pub top: Option<usize>,
     /// Text has a call tree in place of the sites.
     pub tree: Option<Direction>,
+    /// Text folds no run of frames.
+    pub all_frames: bool,
     /// A page has source text only with this.
     pub sources: Option<Sources>,
 }
@@ -88,12 +86,14 @@ pub struct Options {
 pub struct Report<'a> {
     pub header: &'a Header,
     pub catalog: &'a Catalog,
-    pub totals: &'a Totals,
+    pub totals: &'a Summary,
     pub findings: &'a [Finding],
     /// For a page's charts.
-    pub timeline: Option<&'a Timeline>,
+    pub timeline: &'a [Arc<Load>],
     /// Why the ticks ended early.
     pub damage: Option<&'a str>,
+    /// Only some stacks or one thread are in `totals` and `findings`.
+    pub is_filtered: bool,
     pub options: Options,
 }
 
@@ -101,11 +101,28 @@ impl<'a> Report<'a> {
     pub fn new(
         header: &'a Header,
         catalog: &'a Catalog,
-        totals: &'a Totals,
+        totals: &'a Summary,
         findings: &'a [Finding],
     ) -> Self {
         let options = Options::default();
-        Self { header, catalog, totals, findings, timeline: None, damage: None, options }
+        Self {
+            header,
+            catalog,
+            totals,
+            findings,
+            timeline: &[],
+            damage: None,
+            is_filtered: false,
+            options,
+        }
+    }
+
+    pub fn assessment(&self) -> Assessment {
+        let is_cut_off = self.damage.is_some();
+        match self.findings {
+            [] if self.is_filtered => Assessment::of_filtered(),
+            findings => Assessment::of(self.header, self.totals, findings, is_cut_off),
+        }
     }
 
     /// Writes in small pieces, so `out` should be buffered.
@@ -119,6 +136,23 @@ impl<'a> Report<'a> {
             Format::Svg => flame::write(self, out),
             Format::Html => html::write(self, out),
         }
+    }
+
+    /// The one that shows the worst finding best.
+    pub fn telling_metric(&self) -> Metric {
+        let choices: &[Metric] = match self.findings.first().map(|finding| finding.kind) {
+            Some(Kind::GcThrash | Kind::LongPause) => &[Metric::Pause],
+            Some(Kind::LookupStorm) => &[Metric::Lookup, Metric::Cpu],
+            Some(Kind::Leak) => &[Metric::Live],
+            Some(Kind::AllocationStorm) | None => &[],
+        };
+        let has_stacks = |metric: &&Metric| !self.totals.weighed(self.catalog, **metric).is_empty();
+        choices.iter().find(has_stacks).copied().unwrap_or_default()
+    }
+
+    /// Whether any site's live bytes may be known.
+    pub fn has_live(&self) -> bool {
+        self.header.leaks || self.totals.has_sampled_live()
     }
 
     /// The first rows of a ranking: as many as were asked for, or else `usual`.
@@ -163,8 +197,6 @@ impl<'a> Report<'a> {
 
     /// Everything that has a stack.
     fn sum(&self) -> Figures {
-        let mut sum = Figures::default();
-        self.totals.entries(self.catalog).iter().for_each(|entry| sum.add(&entry.figures));
-        sum
+        self.totals.grand_total(self.catalog)
     }
 }

@@ -7,9 +7,10 @@ use anyhow::Result;
 use super::{
     Report,
     table::Table,
-    words::{self, figure, share},
+    words::{self, Fold, figure, marked_share, percentile, share},
 };
 use crate::{
+    diagnose::LEAST_SAMPLED_NS,
     profile::{Accuracy, Activity, CallTree, Direction, GroupBy, Metric, StackId},
     show,
 };
@@ -30,6 +31,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> Result<()> {
         (None, GroupBy::Stack, Metric::Bytes | Metric::Calls | Metric::Live) => text.sites()?,
         (None, ..) => text.groups()?,
     }
+    text.memory()?;
     text.collections()?;
     text.lookups()?;
     text.cpu()?;
@@ -77,8 +79,13 @@ impl Text<'_> {
     fn callers(&self, table: &mut Table, stack: StackId) {
         let catalog = self.report.catalog;
         let is_told = std::ptr::eq(catalog.culprit(stack), &catalog[catalog[stack].frames[0]]);
-        for line in words::stack_lines(catalog, stack).skip(is_told.into()) {
-            table.detail(format!("  < {line}"));
+        for Fold { text, inside } in words::folded_lines(catalog, stack).skip(is_told.into()) {
+            let lines = match self.report.options.all_frames {
+                _ if inside.is_empty() => vec![text],
+                true => inside,
+                false => vec![text + " (--all-frames)"],
+            };
+            lines.iter().for_each(|line| table.detail(format!("  < {line}")));
         }
     }
 
@@ -89,6 +96,7 @@ impl Text<'_> {
         let processes = &report.totals.processes;
         for process in processes.values().take(USUAL_ROWS) {
             self.line(&format!("  pid {}: {}", process.pid, process.command))?;
+            self.paragraph(&report.memory(process))?;
         }
         if processes.len() > USUAL_ROWS {
             self.line(&format!("  … and {} more processes", processes.len() - USUAL_ROWS))?;
@@ -97,7 +105,7 @@ impl Text<'_> {
     }
 
     fn notes(&mut self) -> io::Result<()> {
-        let caveats = self.report.caveats();
+        let caveats = self.report.notes();
         if !caveats.is_empty() {
             self.heading("Notes")?;
         }
@@ -105,10 +113,12 @@ impl Text<'_> {
     }
 
     fn findings(&mut self) -> io::Result<()> {
-        let Report { catalog, totals, findings, .. } = self.report;
+        let (Report { findings, .. }, assessment) = (self.report, self.report.assessment());
+        self.heading(&format!("Verdict: {}", assessment.verdict.label()))?;
+        assessment.sentences().iter().try_for_each(|sentence| self.paragraph(sentence))?;
         self.heading("Findings")?;
         if findings.is_empty() {
-            return self.line(&format!("  {}", words::verdict(catalog, totals, findings)));
+            return self.line(&format!("  {}", self.report.headline()));
         }
         for finding in *findings {
             let (kind, span) = (finding.kind.label(), words::span(finding));
@@ -146,9 +156,11 @@ impl Text<'_> {
         ]);
         let gc_accuracy = totals.metric_accuracy(catalog, Metric::Pause);
         for &(site, total) in report.top(&sites, USUAL_ROWS) {
-            let mark = |figure| show::marked(totals.accuracy(catalog, site), figure);
+            let accuracy = totals.accuracy(catalog, site);
+            let mark = |figure| show::marked(accuracy, figure);
+            let live = |figure| show::marked(accuracy.of_live_bytes(), figure);
             let unfollowed = if header.leaks { "-" } else { "" };
-            let leaks = |figure| if total.is_followed { mark(figure) } else { unfollowed.into() };
+            let leaks = |figure| if total.is_followed { live(figure) } else { unfollowed.into() };
             let weight = match metric {
                 Metric::Calls => total.calls,
                 Metric::Live => total.live_bytes,
@@ -158,11 +170,14 @@ impl Text<'_> {
             let rounded = if total.rounded { ", in heap bytes" } else { "" };
             let culprit = show::frame(catalog.culprit(stack));
             table.row([
-                share(weight, sum.get(metric)),
+                marked_share(sum.accuracy(metric), weight, sum.get(metric)),
                 mark(show::bytes(total.bytes as f64)),
                 mark(show::bytes(totals.per_second(total.bytes))),
                 mark(show::whole(total.calls)),
-                leaks(show::bytes(total.live_bytes as f64)),
+                match totals.live_accuracy(catalog, site) {
+                    Some(accuracy) => show::marked(accuracy, show::bytes(total.live_bytes as f64)),
+                    None => unfollowed.into(),
+                },
                 leaks(show::bytes(total.peak_bytes as f64)),
                 leaks(show::whole(total.short_lived)),
                 match totals.triggered_by(catalog, site).collections {
@@ -188,7 +203,10 @@ impl Text<'_> {
         for group in report.top(&groups, USUAL_ROWS) {
             let cells = [&group.own, &group.total].map(|figures| match figures.get(metric) {
                 0 => Default::default(),
-                value => [figure(figures, metric), share(value, sum.get(metric))],
+                value => [
+                    figure(figures, metric),
+                    marked_share(sum.accuracy(metric), value, sum.get(metric)),
+                ],
             });
             table.row(cells.into_iter().flatten().chain([show::frame(&group.frame)]));
             if let Some(stack) = group.stack {
@@ -225,10 +243,44 @@ impl Text<'_> {
             if shown.len() < node.children.len() {
                 name += &format!("  (+{} smaller)", node.children.len() - shown.len());
             }
-            table.row([share(node.total, whole), cell(node.total), cell(node.own), name]);
+            table.row([
+                marked_share(accuracy, node.total, whole),
+                cell(node.total),
+                cell(node.own),
+                name,
+            ]);
             pending.extend(shown.iter().rev().map(|&&child| (child, depth + 1)));
         }
         table.write(self.out)
+    }
+
+    fn memory(&mut self) -> io::Result<()> {
+        let report @ Report { catalog, options, .. } = self.report;
+        for account in report.accounts() {
+            self.heading(&format!("Memory of {}", account.title))?;
+            let mut table = Table::new(["size", "share", "change", "part"]);
+            for part in account.parts {
+                table.row([part.size, part.share_text, part.change, part.name.into()]);
+            }
+            table.write(self.out)?;
+            account.remarks.iter().try_for_each(|remark| self.paragraph(remark))?;
+        }
+        let keepers = report.keepers();
+        if keepers.is_empty() || options.metric == Metric::Live {
+            return Ok(());
+        }
+        self.heading("Allocated during the capture, and still there")?;
+        let mut table = Table::new(["live", "blocks", "site"]);
+        for &(site, total, accuracy) in report.top(&keepers, USUAL_ROWS) {
+            let stack = catalog[site].stack;
+            table.row([
+                show::marked(accuracy, show::bytes(total.live_bytes as f64)),
+                show::marked(accuracy, show::whole(total.live_blocks)),
+                format!("{}: {}", show::frame(catalog.culprit(stack)), words::call(catalog, site)),
+            ]);
+            self.callers(&mut table, stack);
+        }
+        self.table(&table, keepers.len())
     }
 
     fn collections(&mut self) -> io::Result<()> {
@@ -242,14 +294,14 @@ impl Text<'_> {
         let mut table =
             Table::new(["count", "paused", "of time", "p50", "p99", "max", "collector"]);
         for &(pid, runtime, total) in report.top(&collectors, USUAL_ROWS) {
-            let mark = |figure| show::marked(total.accuracy, figure);
+            let mark = |figure| show::marked(total.accuracy(), figure);
             table.row([
                 mark(show::whole(total.collections)),
                 mark(show::duration(total.pause_ns)),
                 mark(share(total.pause_ns, totals.duration_ns)),
-                show::duration(total.pause_at_ns(0.5)),
-                show::duration(total.pause_at_ns(0.99)),
-                show::duration(total.longest_pause_ns),
+                percentile(total.accuracy(), total.pause_at_ns(0.5)),
+                percentile(total.accuracy(), total.pause_at_ns(0.99)),
+                mark(show::duration(total.longest_pause_ns)),
                 format!("{} in pid {pid}", catalog[runtime].name),
             ]);
             words::collector_lines(total).for_each(|line| table.detail(format!("  {line}")));
@@ -264,7 +316,8 @@ impl Text<'_> {
         let mut table = Table::new(["time", "calls", "p50", "p99", "keys", "caller"]);
         for &(site, total) in report.top(&lookups, USUAL_ROWS) {
             let (accuracy, stack) = (totals.accuracy(catalog, site), catalog[site].stack);
-            let [p50, p99] = total.latencies_ns.quantiles([0.5, 0.99]).map(show::duration);
+            let [p50, p99] =
+                total.latencies_ns.quantiles([0.5, 0.99]).map(|ns| percentile(accuracy, ns));
             table.row([
                 show::marked(accuracy, show::duration(total.total_ns)),
                 show::marked(accuracy, show::whole(total.calls)),
@@ -286,6 +339,9 @@ impl Text<'_> {
             return Ok(());
         }
         self.heading(&format!("CPU time: ~{}", show::duration(whole)))?;
+        if whole < LEAST_SAMPLED_NS {
+            return self.line("  That is too few samples to tell where it went.");
+        }
         let mut table = Table::new(["time", "share", "in"]);
         for (activity, &ns) in times {
             let name = match activity {

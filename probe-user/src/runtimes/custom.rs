@@ -93,13 +93,22 @@ impl CustomProbe {
     }
 
     /// Fails unless it is in one of the target's modules, or in a library that may yet be loaded.
-    pub fn check<'a>(&self, mut modules: impl Iterator<Item = &'a Module>) -> anyhow::Result<()> {
+    pub fn check<'a>(&self, modules: impl Iterator<Item = &'a Module>) -> anyhow::Result<()> {
+        let modules = Vec::from_iter(modules);
+        let mut located = (modules.iter().flat_map(|module| &module.probes))
+            .filter(|it| std::ptr::eq(it.runtime, &CUSTOM) && it.probe.function == self.function);
+        if located.clone().all(|it| it.refusal.is_some())
+            && let Some(refusal) = located.find_map(|it| it.refusal.as_ref())
+        {
+            anyhow::bail!("--probe: {refusal}; name its caller, or a function that it calls");
+        }
         let is_in =
             |binary: &Binary| self.starts(binary).iter().any(|&at| binary.body(at).is_some());
         let awaited = self.library.filter(|library| library.contains('/'));
         let awaited = awaited.and_then(|path| crate::target::read_binary(path.as_ref()).ok());
         anyhow::ensure!(
-            modules.any(|module| is_in(&module.binary)) || awaited.as_ref().is_some_and(is_in),
+            modules.iter().any(|module| is_in(&module.binary))
+                || awaited.as_ref().is_some_and(is_in),
             "--probe: no function {self} was found in the target; check the spelling, and that it \
              is neither inlined nor stripped; for a library that is loaded later, give its path"
         );

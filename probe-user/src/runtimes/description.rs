@@ -2,11 +2,17 @@
 //!
 //! A function's name here is its symbol, and may end in `*` to match any rest.
 
+use std::collections::BTreeSet;
+
 use gcprobe_ebpf::Register;
 
-use super::{NewInspector, Pauses, Refill};
+use super::{Hook, InlinedAllocator, Inside, Landmark, NewInspector, PauseMarkers};
 use crate::{
-    elf::{matches, x86::Term},
+    elf::{
+        Binary,
+        arch::{self, runtimes::UNWATCHED},
+        matches,
+    },
     profile::FrameKind,
 };
 
@@ -20,7 +26,6 @@ pub struct Runtime {
     /// Its own functions. The first part that matches counts, and code without a name that lies
     /// between the first and the last of them belongs to it too.
     pub parts: &'static [Part],
-    pub counters: Option<Counters>,
     pub inspector: Option<NewInspector>,
     pub advice: Advice,
 }
@@ -32,7 +37,6 @@ impl Runtime {
         hidden: &[],
         probes: &[],
         parts: &[],
-        counters: None,
         inspector: None,
         advice: Advice::NONE,
     };
@@ -42,7 +46,39 @@ impl Runtime {
         // Compilers add suffixes such as `.part.0` and `.cold`.
         let plain = function.split('.').next().unwrap_or(function);
         let is_named = |pattern: &&str| matches(pattern, function) || matches(pattern, plain);
-        self.parts.iter().find(|part| part.functions.iter().any(is_named)).map(|part| part.work)
+        let part = self.parts.iter().find(|part| part.functions.iter().any(is_named));
+        // An allocation function that only jumps on to another has no probe that would tell.
+        let is_its_name = |probe: &Probe| match probe.role {
+            Role::Allocation(_) if probe.function == "malloc" => super::malloc::is_standard(plain),
+            role => matches!(role, Role::Allocation(_)) && is_named(&probe.function),
+        };
+        let by_probes = || self.probes.iter().any(is_its_name).then_some(Work::Allocating);
+        part.map(|part| part.work).or_else(by_probes)
+    }
+
+    /// Whether it allocates or collects, rather than only having functions to time.
+    pub fn manages_memory(&self) -> bool {
+        self.probes.iter().any(|probe| !matches!(probe.role, Role::Lookup(_)))
+    }
+
+    pub fn collects(&self) -> bool {
+        self.probes.iter().any(|probe| probe.role.times_collections())
+    }
+
+    /// Why it can't be watched on this architecture, if it can't.
+    pub fn obstacle(&self) -> Option<String> {
+        let (_, reason) = UNWATCHED.iter().find(|(name, _)| *name == self.name)?;
+        Some(format!("\"{}\" is not supported on {}: {reason}", self.name, arch::NAME))
+    }
+
+    /// `None` also where it can't be watched.
+    pub fn new_inspector(&self) -> Option<NewInspector> {
+        self.inspector.filter(|_| self.obstacle().is_none())
+    }
+
+    /// Whether its blocks have glibc's headers.
+    pub fn has_chunks(&self) -> bool {
+        std::ptr::eq(self, &super::glibc::GLIBC)
     }
 
     pub fn interprets(&self) -> bool {
@@ -58,6 +94,8 @@ impl Runtime {
 
 pub enum Mark {
     Symbol(&'static str),
+    /// A symbol, in a file that lacks the second: that of a runtime with a private copy of this one.
+    SymbolWithout(&'static str, &'static str),
     /// For a runtime that may be linked into a stripped executable.
     Text(&'static str),
     /// A symbol, in a file where no runtime before this one has an allocation function.
@@ -69,7 +107,8 @@ pub enum Mark {
     },
 }
 
-/// A function is recovered when exactly one fits all of its clues.
+/// A function is recovered when exactly one fits all of its clues. Of several ways to one function,
+/// the first that does so counts.
 pub struct Hidden {
     pub function: &'static str,
     pub clues: &'static [Clue],
@@ -84,9 +123,15 @@ pub enum Clue {
     CalledBy(&'static str, usize),
     /// It has the USDT note of that name.
     Holds(&'static str),
+    /// Another function only jumps to it, after setting its fourth argument to `argument`. It
+    /// uses `constant`.
+    GivenDefault { argument: u32, constant: u64 },
     /// For a function without strings: it uses the constant again and again, begins by reading
     /// these fields behind an argument, and has many callers.
     Shaped { constant: u64, pointer: Register, fields: &'static [u64] },
+    /// The runtime's own search, with what it looks for in words. It may find a function that has
+    /// another name in this version.
+    Found(fn(&Binary) -> BTreeSet<u64>, &'static str),
 }
 
 /// A function to probe. The governor arms each on its own.
@@ -98,11 +143,13 @@ pub struct Probe {
     pub needed_for: Option<&'static str>,
     /// Left out where this other function is found: the one that it only passes its calls to.
     pub unless: Option<&'static str>,
+    /// An allocation is seen there, with the size that is there, and not at the function's start.
+    pub inside: Option<Inside>,
 }
 
 impl Probe {
     pub const fn new(function: &'static str, role: Role) -> Self {
-        Self { function, role, needed_for: None, unless: None }
+        Self { function, role, needed_for: None, unless: None, inside: None }
     }
 
     pub const fn allocation(function: &'static str, allocation: Allocation) -> Self {
@@ -111,6 +158,15 @@ impl Probe {
 
     pub const fn needed_for(self, purpose: &'static str) -> Self {
         Self { needed_for: Some(purpose), ..self }
+    }
+
+    pub const fn at(self, landmark: Landmark) -> Self {
+        Self { inside: Some(Inside { saying: None, landmark }), ..self }
+    }
+
+    /// The same in every function that uses a string, for when a compiler may have made copies.
+    pub const fn at_saying(self, text: &'static str, landmark: Landmark) -> Self {
+        Self { inside: Some(Inside { saying: Some(text), landmark }), ..self }
     }
 
     pub const fn unless(self, function: &'static str) -> Self {
@@ -123,16 +179,31 @@ pub enum Role {
     Allocation(Allocation),
     /// Probed only under `--leaks`. It holds the block's address.
     Free(Register),
-    Collection(&'static [Phase]),
     Lookup(Key),
-    /// These two say themselves where they are, and the probe's `function` is only a name to show.
-    Pauses(&'static Pauses),
-    Refill(&'static Refill),
+    /// A thread waits in it until a concurrent collector has freed memory.
+    Stall,
+    /// Hooks say where these two are, so the probe's `function` is only a name to show.
+    Pauses(&'static PauseMarkers),
+    /// A slow path whose hit also stands for what was allocated inline since the last one. The
+    /// runtime's `RefillReader` says how much. Hits within a pause are the collector's, and ignored.
+    Refill(&'static Hook),
+    /// An allocator with copies all over the binary. The probe's `function` is only a name to show.
+    Inlined(&'static InlinedAllocator),
 }
 
 impl Role {
     pub fn times_collections(self) -> bool {
-        matches!(self, Self::Collection(_) | Self::Pauses(_))
+        matches!(self, Self::Pauses(_))
+    }
+
+    /// Why a hook that is found by its code is not in this binary.
+    pub fn misfit(self, binary: &Binary) -> Option<&'static str> {
+        let misfit = |hook: &Hook| hook.found?.1(binary).err();
+        match self {
+            Self::Pauses(pauses) => pauses.markers.iter().find_map(|marker| misfit(&marker.hook)),
+            Self::Refill(hook) => misfit(hook),
+            _ => None,
+        }
     }
 }
 
@@ -162,11 +233,12 @@ pub enum Path {
     Refill { guessed_bytes: u64 },
 }
 
-/// Where the new block's address is, for `--leaks`.
+/// Where the new block's address is, for live bytes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Block {
-    /// A collector frees it, or an outer layer is followed instead.
     Unfollowed,
+    /// Returned, but of no use to `--leaks`: a collector frees it, or an outer layer is followed.
+    Sampled,
     Returned,
     /// Returned, in place of the block in this register.
     Replacing(Register),
@@ -205,15 +277,6 @@ impl Allocation {
     }
 }
 
-/// A function that does one part of a collection. They are armed together with it.
-#[derive(Debug)]
-pub struct Phase {
-    pub function: &'static str,
-    pub name: &'static str,
-    /// An incremental collector runs phases on their own. This one then runs once a collection.
-    pub counts_alone: bool,
-}
-
 /// What a timed function is asked for.
 #[derive(Clone, Copy, Debug)]
 pub enum Key {
@@ -242,8 +305,8 @@ pub enum Work {
     /// Collecting because the program asked.
     CollectingOnRequest,
     LookingUp,
-    /// A lesser function of the runtime. It says nothing when it is not innermost, since some
-    /// of them call back into the program.
+    /// Any other function of the runtime. It counts as allocating only when it is innermost, since
+    /// some of them call back into the program.
     Helping,
     /// The rest of a virtual machine, which neither allocates for the program nor collects.
     Hosting,
@@ -266,33 +329,6 @@ impl Work {
     }
 }
 
-/// The runtime's own totals, by the trivial getters that show where they are kept.
-pub struct Counters {
-    /// Heap bytes allocated since the start.
-    pub allocated: &'static str,
-    pub heap: &'static str,
-    pub free: &'static str,
-    /// What a request adds to `allocated`.
-    pub heap_bytes_of: fn(u64) -> u64,
-}
-
-/// [`Counters`] as found in one binary.
-#[derive(Clone)]
-pub struct Variables {
-    pub allocated: Vec<Term>,
-    pub heap: Vec<Term>,
-    pub free: Vec<Term>,
-    pub heap_bytes_of: fn(u64) -> u64,
-}
-
-/// Adds up the words that were read for `terms`.
-pub fn sum_of(terms: &[Term], words: impl IntoIterator<Item = u64>) -> u64 {
-    terms.iter().zip(words).fold(0, |sum: u64, (term, word)| match term.subtracted {
-        true => sum.wrapping_sub(word),
-        false => sum.wrapping_add(word),
-    })
-}
-
 /// See `profile::Advice`.
 pub struct Advice {
     pub thrash: &'static str,
@@ -301,6 +337,10 @@ pub struct Advice {
     pub large_objects: &'static str,
     pub large_from_bytes: u64,
     pub leak: &'static str,
+    pub long_pauses: &'static str,
+    pub page_faults: &'static str,
+    pub fragmentation: &'static str,
+    pub external_memory: &'static str,
 }
 
 impl Advice {
@@ -311,5 +351,9 @@ impl Advice {
         large_objects: "",
         large_from_bytes: 0,
         leak: "",
+        long_pauses: "",
+        page_faults: "",
+        fragmentation: "",
+        external_memory: "",
     };
 }

@@ -3,9 +3,9 @@
 
 use std::ops::RangeInclusive;
 
-use super::Module;
+use super::{Module, wrappers::is_installed_source};
 use crate::{
-    profile::{Frame, Name},
+    profile::{Frame, FrameKind, Name},
     target::Process,
 };
 
@@ -31,6 +31,11 @@ impl SourceCode {
             function: self.function.clone(),
             file: Some(self.file.clone()),
             line: self.lines.get(after.saturating_sub(1)).and_then(|&(_, line)| line),
+            kind: if is_installed_source(&self.file) {
+                FrameKind::Library
+            } else {
+                FrameKind::Program
+            },
             ..Frame::default()
         })
     }
@@ -38,7 +43,7 @@ impl SourceCode {
 
 /// A structure in a process. Every address and length that is read from one is untrusted.
 #[derive(Clone, Copy)]
-pub(super) struct Remote<'a>(pub &'a Process, pub u64);
+pub struct Remote<'a>(pub &'a Process, pub u64);
 
 impl Remote<'_> {
     pub fn word(self, offset: u16) -> Option<u64> {
@@ -77,9 +82,8 @@ impl Module {
     pub(super) fn confirms(&self, evidence: &[(&str, &[u16])]) -> bool {
         evidence.iter().all(|&(function, offsets)| {
             let bodies = self.starts(function).into_iter().filter_map(|at| self.binary.body(at));
-            let code = bodies.flat_map(|body| body.instructions);
-            let used: Vec<u64> = code.map(|instruction| instruction.displacement()).collect();
-            offsets.iter().all(|&offset| used.contains(&offset.into()))
+            let code = Vec::from_iter(bodies.flat_map(|body| body.instructions));
+            offsets.iter().all(|&offset| code.iter().any(|it| it.uses_offset(offset.into())))
         })
     }
 }

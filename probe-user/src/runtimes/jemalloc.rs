@@ -1,7 +1,7 @@
 //! jemalloc, under each prefix that its functions are commonly built with.
 //!
 //! Since 5.3 a thread calls `te_event_trigger` after each 64 KiB that it allocates. That shows
-//! every large request, the sites that windows miss, and where each thread keeps its byte count.
+//! the sites that windows miss, and where each thread keeps its byte count.
 //! The step is fixed, so a regular loop can keep in time with it: where windows do see a site,
 //! they decide its share.
 
@@ -17,43 +17,53 @@ const CONTEXT: Register = Register::ARGUMENTS[1];
 const LONGEST_STEP: u64 = 4 << 20;
 /// From here on, size classes are further apart than the usual step.
 const LARGE_BYTES: u64 = 256 << 10;
+/// `large_palloc` serves all that a thread's cache does not hold. `large_malloc` leads to it with the
+/// alignment of a cache line, and it refuses what is over `SC_LARGE_MAXCLASS`.
+const LARGE: Allocation =
+    Allocation::of(2).path(Path::Rounded { from_bytes: (32 << 10) + 1 }).block(Block::Sampled);
+const LARGE_CLUE: Clue = Clue::GivenDefault { argument: 64, constant: 7 << 60 };
 const MAX_THREADS: usize = 4096;
 
-static EVENTS: Refill = events("je_te_event_trigger");
-static EVENTS_IN_RUST: Refill = events("_rjem_je_te_event_trigger");
+static EVENTS: Hook = events("je_te_event_trigger");
+static EVENTS_IN_RUST: Hook = events("_rjem_je_te_event_trigger");
 
-const fn events(function: &'static str) -> Refill {
+const fn events(function: &'static str) -> Hook {
     const VALUES: &[Value] = &[
         Value::Behind(CONTEXT, &[0]),
         Value::Behind(CONTEXT, &[8]),
         Value::Behind(CONTEXT, &[8, 0]),
         Value::Behind(CONTEXT, &[16, 0]),
     ];
-    Refill { tap: Tap::entry(function).reading(VALUES), weigh }
+    Hook::entry(function).reading(VALUES)
 }
 
 macro_rules! jemalloc {
-    ($prefix:literal, $event:literal, $events:ident $(, $operator:expr)*) => {
+    ($prefix:literal, $private:literal, $events:ident $(, $operator:expr)*) => {
         Runtime {
             name: "jemalloc",
             marks: &[Mark::Symbol(concat!($prefix, "mallocx"))],
-            hidden: &[Hidden {
-                function: $event,
-                clues: &[Clue::Shaped { constant: LONGEST_STEP, pointer: CONTEXT, fields: &[8, 16] }],
-            }],
+            hidden: &[
+                Hidden {
+                    function: concat!($private, "te_event_trigger"),
+                    clues: &[Clue::Shaped { constant: LONGEST_STEP, pointer: CONTEXT, fields: &[8, 16] }],
+                },
+                Hidden { function: concat!($private, "large_palloc"), clues: &[LARGE_CLUE] },
+            ],
             probes: &layered([
                 $($operator,)*
                 Probe::allocation(concat!($prefix, "posix_memalign"), POSIX_MEMALIGN),
                 Probe::allocation(concat!($prefix, "aligned_alloc"), MEMALIGN),
                 Probe::allocation(concat!($prefix, "memalign"), MEMALIGN),
                 Probe::allocation(concat!($prefix, "valloc"), MALLOC),
+                Probe::allocation(concat!($prefix, "pvalloc"), MALLOC),
                 Probe::allocation(concat!($prefix, "calloc"), CALLOC),
                 Probe::allocation(concat!($prefix, "realloc"), REALLOC),
                 Probe::allocation(concat!($prefix, "rallocx"), REALLOC),
                 Probe::allocation(concat!($prefix, "mallocx"), MALLOC)
                     .needed_for("its single calls (their number is only a guess) and leaks"),
                 Probe::allocation(concat!($prefix, "malloc"), MALLOC),
-                Probe::new($event, Role::Refill(&$events))
+                Probe::allocation(concat!($private, "large_palloc"), LARGE),
+                Probe::new(concat!($private, "te_event_trigger"), Role::Refill(&$events))
                     .needed_for("jemalloc's own totals (from version 5.3 on)"),
                 free(concat!($prefix, "free")),
                 free(concat!($prefix, "free_sized")),
@@ -65,23 +75,23 @@ macro_rules! jemalloc {
                 functions: &["je_*", "_rjem_*", "imalloc*", "do_rallocx", "_Z15fallback_impl*", concat!($prefix, "malloc")],
                 work: Work::Helping,
             }],
-            inspector: Some(ThreadCounters::inspect),
+            inspector: Some(inspector),
             advice: Advice {
                 large_objects: "Blocks over 32 KiB bypass the thread's cache; MALLOC_CONF=tcache_max:N raises that.",
                 large_from_bytes: 32 << 10,
+                fragmentation: "Or start with MALLOC_CONF=background_thread:true,dirty_decay_ms:1000, so that free pages go back sooner.",
                 ..ADVICE
             },
-            ..Runtime::EMPTY
         }
     };
 }
 
 /// As Rust's tikv-jemallocator builds it.
-pub static IN_RUST: Runtime = jemalloc!("_rjem_", "_rjem_je_te_event_trigger", EVENTS_IN_RUST);
-pub static PREFIXED: Runtime = jemalloc!("je_", "je_te_event_trigger", EVENTS);
+pub static IN_RUST: Runtime = jemalloc!("_rjem_", "_rjem_je_", EVENTS_IN_RUST);
+pub static PREFIXED: Runtime = jemalloc!("je_", "je_", EVENTS);
 const PLAIN: Runtime = jemalloc!(
     "",
-    "je_te_event_trigger",
+    "je_",
     EVENTS,
     Probe::allocation("_Znam*", MALLOC),
     Probe::allocation("_Znwm*", MALLOC),
@@ -93,21 +103,18 @@ pub static JEMALLOC: Runtime = PLAIN;
 pub static STRIPPED: Runtime =
     Runtime { marks: &[Mark::Text("<jemalloc>: Error in atexit()")], ..PLAIN };
 
-fn weigh(seen: &Seen) -> Option<Batch> {
-    let [is_alloc, _, current, last_event, ..] = seen.values;
-    let bytes = current.checked_sub(last_event).filter(|_| is_alloc as u8 == 1)?;
-    let (weight, object_bytes) = match bytes {
+/// What a thread allocated between two events.
+fn batch_of(bytes: u64) -> Batch {
+    let (bytes, object_bytes, overlap) = match bytes {
         // Rounding down takes off the smaller requests that came before it.
         LARGE_BYTES.. => {
-            let size = bytes - bytes % class_spacing(bytes + 1);
-            (Weight::Shared { bytes: size, is_one_call: true }, size)
+            let size = bytes - bytes % class_spacing(bytes.saturating_add(1));
+            (size, size, Overlap::OneCall)
         }
         // The request's size is not passed on. On average half of it lay beyond the step.
-        _ => {
-            (Weight::Shared { bytes, is_one_call: false }, size_class(bytes % (64 << 10) * 2 + 16))
-        }
+        _ => (bytes, size_class(bytes % (64 << 10) * 2 + 16), Overlap::ManyCalls),
     };
-    Some(Batch { weight, object_bytes, type_name: None })
+    Batch { bytes, object_bytes, overlap: Some(overlap), ..Batch::default() }
 }
 
 /// There are four classes to each doubling.
@@ -122,46 +129,50 @@ fn size_class(size: u64) -> u64 {
 /// Adds up the byte counts of the threads that have been seen at an event.
 #[derive(Default)]
 struct ThreadCounters {
-    has_events: bool,
     /// The last reading at each address, with the thread that it belongs to.
     counters: FxHashMap<u64, (u32, u64)>,
     total: u64,
 }
 
-impl ThreadCounters {
-    fn inspect(module: &std::sync::Arc<Module>, _: u64) -> Box<dyn Inspector> {
-        let has_events =
-            module.probes.iter().any(|it| it.probe.function.ends_with("te_event_trigger"));
-        Box::new(Self { has_events, ..Self::default() })
+fn inspector(module: &std::sync::Arc<Module>, _: u64) -> Inspector {
+    if !module.probes.iter().any(|it| it.probe.function.ends_with("te_event_trigger")) {
+        return Inspector::default();
+    }
+    let threads = shared(ThreadCounters::default());
+    Inspector {
+        counters: Some(threads.clone()),
+        heap_bytes_of: Some(size_class),
+        refills: Some(threads),
+        ..Inspector::default()
     }
 }
 
-impl Inspector for ThreadCounters {
-    fn weigh(&mut self, seen: &Seen, _: &mut Batch) {
-        let [_, address, current, last_event, ..] = seen.values;
+impl RefillReader for ThreadCounters {
+    fn weigh(&mut self, hit: &HookHit) -> Option<Batch> {
+        let [is_alloc, address, current, last_event, ..] = hit.values;
+        let bytes = current.checked_sub(last_event).filter(|_| is_alloc as u8 == 1)?;
         if self.counters.len() < MAX_THREADS {
-            let (tid, read) = self.counters.entry(address).or_insert((seen.tid, last_event));
-            if *tid != seen.tid {
-                (*tid, *read) = (seen.tid, last_event);
+            let (tid, read) = self.counters.entry(address).or_insert((hit.tid, last_event));
+            if *tid != hit.tid {
+                (*tid, *read) = (hit.tid, last_event);
             }
             self.total = self.total.saturating_add(current.saturating_sub(*read));
             *read = current.max(*read);
         }
+        Some(batch_of(bytes))
     }
+}
 
-    fn allocated_bytes(&mut self, process: &Process) -> Option<u64> {
+impl CounterReader for ThreadCounters {
+    fn counters(&mut self, process: &Process) -> Counters {
         // An ended thread's storage is soon something else's.
         self.counters.retain(|_, (tid, _)| process.threads.contains(tid));
         for (&address, (_, read)) in &mut self.counters {
-            let current = process.word(address)?;
+            let Some(current) = process.word(address) else { return Counters::default() };
             self.total = self.total.saturating_add(current.saturating_sub(*read));
             *read = current.max(*read);
         }
-        self.has_events.then_some(self.total)
-    }
-
-    fn heap_bytes_of(&self, size: u64) -> Option<u64> {
-        self.has_events.then(|| size_class(size))
+        Counters { allocated_bytes: Some(self.total), ..Counters::default() }
     }
 }
 

@@ -3,90 +3,56 @@
 //! A function's end is seen at its `ret`s, never by a return probe: that replaces the return
 //! address, which breaks `dlsym`, `dlopen`, exceptions and runtimes that walk their own stacks.
 
-use std::ops::Range;
-
 use gcprobe_ebpf::{PEEKS, Peek, Point, Register};
 
 use super::{
-    Block, Key, Marker, Path, Phase, Probe, Role, Runtime, Variables, Wanted, recover::Recovered,
-    tap::Operand,
+    Allocation, Block, Edge, Inside, Key, Located, Path, Probe, ProbeOptions, Role, Runtime, Trap,
+    locate_hooks::HookLocator, recover::Recovered,
 };
 use crate::elf::{
-    Binary, Body,
-    x86::{Flow, Instruction, Term},
+    Binary, Body, Rule, Slot,
+    arch::{CALL_BYTES, Flow, Instruction},
 };
 
 /// Of one function: more than any library has.
 const MAX_VERSIONS: usize = 64;
 
-/// A probe in one binary. Its traps are armed together.
-pub struct Located {
-    pub runtime: &'static Runtime,
-    pub probe: Probe,
-    pub address: u64,
-    /// How the function was found, in words.
-    pub method: String,
-    pub traps: Vec<Trap>,
-    /// Its code, with the functions that it jumps on to. Empty for a probe made of `Tap`s.
-    pub extent: Vec<Range<u64>>,
-}
-
-pub struct Trap {
-    pub edge: Edge,
-    /// Set in one of a collection's phases.
-    pub phase: Option<&'static Phase>,
-    pub file_offset: u64,
-    pub is_emulated: bool,
-    /// From the stack pointer up to the return address. Unknown in the middle of a function.
-    pub stack_depth: Option<u64>,
-    pub point: Point,
-    /// Of a USDT semaphore in the file; 0 for none.
-    pub semaphore_offset: u64,
-    pub marker: Option<&'static Marker>,
-    pub(super) operands: Vec<Operand>,
-}
-
-impl Trap {
-    pub(super) fn at(binary: &Binary, instruction: Instruction, point: Point) -> Option<Self> {
-        Some(Self {
-            edge: Edge::Entry,
-            phase: None,
-            file_offset: binary.code_offset(instruction.address())?,
-            is_emulated: instruction.is_emulated(),
-            stack_depth: None,
-            point,
-            semaphore_offset: 0,
-            marker: None,
-            operands: Vec::new(),
-        })
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Edge {
-    Entry,
-    Exit,
-}
-
 pub(super) struct Locator<'a> {
     pub binary: &'a Binary,
     pub recovered: &'a Recovered,
     pub runtime: &'static Runtime,
-    pub variables: Option<&'a Variables>,
-    pub wanted: &'a Wanted,
+
+    pub wanted: &'a ProbeOptions,
 }
 
 impl Locator<'_> {
     /// One for each version of the function.
     pub fn locate(&self, probe: Probe) -> Vec<Located> {
         let starts = |function| self.recovered.starts(self.binary, function);
-        let is_redundant = probe.unless.is_some_and(|other| !starts(other).is_empty());
-        if let Some(located) = self.locate_taps(probe) {
-            return if is_redundant { Vec::new() } else { located };
+        if probe.unless.is_some_and(|other| !starts(other).is_empty()) {
+            return Vec::new();
         }
-        let versions = starts(probe.function).into_iter().take(MAX_VERSIONS);
-        let bodies = versions.filter_map(|start| self.binary.body(start));
-        let bodies = bodies.filter(|body| !is_redundant && !self.is_left_to_stand_in(probe, body));
+        if matches!(probe.role, Role::Pauses(_) | Role::Refill(_)) {
+            let hooks = HookLocator { binary: self.binary, recovered: self.recovered };
+            return hooks.locate(self.runtime, probe).into_iter().collect();
+        }
+        if let Role::Inlined(allocator) = probe.role {
+            return self.locate_copies(probe, allocator);
+        }
+        let versions = match probe.inside.and_then(|inside| inside.saying) {
+            Some(text) => {
+                let strings = self.binary.find_text(text).into_iter().take(MAX_VERSIONS);
+                strings.flat_map(|string| self.binary.users_of(&string)).collect()
+            }
+            None => starts(probe.function),
+        };
+        let bodies = versions.into_iter().take(MAX_VERSIONS).filter_map(|it| self.binary.body(it));
+        if let (Some(inside), Role::Allocation(allocation)) = (probe.inside, probe.role) {
+            return bodies
+                .filter_map(|it| self.locate_inside(probe, allocation, inside, it))
+                .collect();
+        }
+        let bodies = bodies.filter(|body| !self.is_left_to_stand_in(probe, body));
         bodies.map(|body| self.locate_in(probe, body)).collect()
     }
 
@@ -102,45 +68,83 @@ impl Locator<'_> {
     }
 
     pub fn locate_in(&self, probe: Probe, body: Body) -> Located {
+        self.locate_keeping(probe, body, &arguments(probe.role))
+    }
+
+    /// At its entry trap, `arguments` still hold the caller's values.
+    pub fn locate_keeping(&self, probe: Probe, body: Body, arguments: &[Register]) -> Located {
         let address = body.addresses.start;
         let bodies = self.binary.with_tails(body);
-        let mut traps = self.traps(probe.role, &bodies, None);
-        if let Role::Collection(phases) = probe.role {
-            for phase in phases {
-                let starts = self.recovered.starts(self.binary, phase.function);
-                for body in starts.into_iter().filter_map(|start| self.binary.body(start)) {
-                    traps.extend(self.traps(
-                        probe.role,
-                        &self.binary.with_tails(body),
-                        Some(phase),
-                    ));
-                }
-            }
-        }
-        // Exits go in first, so that no call is seen to begin whose end can't be seen.
-        traps.sort_by_key(|trap| trap.edge == Edge::Entry);
+        let body = &bodies[0];
+        let seeks_branch =
+            self.wanted.prefers_branches && matches!(probe.role, Role::Allocation(_));
+        let branch = seeks_branch.then(|| body.entry_branch(arguments)).flatten();
+        let (entry, stack_depth) = branch.unwrap_or_else(|| body.entry(arguments));
+        let (traps, refusal) = self.traps(probe, (entry, Some(stack_depth)), &bodies);
         let extent = bodies.into_iter().map(|body| body.addresses).collect();
         let method = self.recovered.method(address);
-        Located { runtime: self.runtime, probe, address, method, traps, extent }
+        Located { runtime: self.runtime, probe, address, method, traps, refusal, extent }
     }
 
-    fn traps(&self, role: Role, bodies: &[Body], phase: Option<&'static Phase>) -> Vec<Trap> {
-        let trap = |edge, instruction: Instruction, stack_depth| {
-            let point = match edge {
-                Edge::Entry => self.entry_point(role, instruction.address(), phase),
-                Edge::Exit => self.exit_point(role, instruction, phase),
-            }?;
-            let stack_depth = Some(stack_depth);
-            Some(Trap { edge, phase, stack_depth, ..Trap::at(self.binary, instruction, point)? })
+    fn locate_inside(
+        &self,
+        probe: Probe,
+        allocation: Allocation,
+        inside: Inside,
+        body: Body,
+    ) -> Option<Located> {
+        let bodies =
+            if inside.saying.is_some() { vec![body] } else { self.binary.with_tails(body) };
+        let (instruction, size) =
+            bodies.iter().find_map(|it| inside.landmark.find(self.binary, it))?;
+        let address = instruction.address();
+        // A block is followed only where its request can be paired with the function's end.
+        let stack_depth = match self.binary.frames.rule(address) {
+            Some(Rule::Caller { cfa: Slot::Sum(0, bytes @ CALL_BYTES..), .. }) => {
+                Some((bytes - CALL_BYTES) as u64)
+            }
+            _ => None,
         };
-        let (entry, stack_depth) = bodies[0].entry(&arguments(role));
+        let block = stack_depth.map_or(Block::Unfollowed, |_| allocation.block);
+        let role = Role::Allocation(Allocation { size, block, ..allocation });
+        let probe = Probe { role, ..probe };
+        let (traps, refusal) = self.traps(probe, (instruction, stack_depth), &bodies);
+        // The rest of a slow path's function is also run for other requests.
+        let own = bodies.into_iter().filter(|_| allocation.path == Path::Entry);
+        let (extent, method) = (own.map(|it| it.addresses).collect(), inside.landmark.method());
+        Some(Located { runtime: self.runtime, probe, address, method, traps, refusal, extent })
+    }
+
+    /// All, or none and the reason: a call whose end is not seen would be mistimed, or its block lost.
+    fn traps(
+        &self,
+        probe: Probe,
+        (entry, stack_depth): (Instruction, Option<u64>),
+        bodies: &[Body],
+    ) -> (Vec<Trap>, Option<String>) {
         let exits = (bodies.iter())
             .flat_map(|body| body.returns().chain(self.binary.exits_returning_first_argument(body)))
-            .filter_map(|exit| trap(Edge::Exit, exit, 0));
-        trap(Edge::Entry, entry, stack_depth).into_iter().chain(exits).collect()
+            .map(|exit| (Edge::Exit, exit, Some(0)));
+        let mut traps = Vec::new();
+        // Exits go in first, so that no call is seen to begin whose end can't be seen.
+        for (edge, instruction, stack_depth) in exits.chain([(Edge::Entry, entry, stack_depth)]) {
+            let (point, verb) = match edge {
+                Edge::Entry => (self.entry_point(probe.role), "begins"),
+                Edge::Exit => (self.exit_point(probe.role, instruction), "ends"),
+            };
+            let Some(point) = point else { continue };
+            if let Some(what) = instruction.refusal() {
+                let (function, file) = (probe.function, self.binary.file_name());
+                let why = format!("{function} in {file} can't be probed: it {verb} with {what}");
+                return (Vec::new(), Some(why));
+            }
+            let trap = Trap::at(self.binary, instruction, point);
+            traps.extend(trap.map(|trap| Trap { edge, stack_depth, ..trap }));
+        }
+        (traps, None)
     }
 
-    fn entry_point(&self, role: Role, address: u64, phase: Option<&Phase>) -> Option<Point> {
+    fn entry_point(&self, role: Role) -> Option<Point> {
         let with_stack = Point { flags: Point::COPY_STACK, ..Point::EMPTY };
         Some(match role {
             Role::Allocation(allocation) => {
@@ -164,20 +168,16 @@ impl Locator<'_> {
                 }
             }
             Role::Free(_) => self.wanted.frees.then_some(Point::EMPTY)?,
-            Role::Collection(_) if phase.is_some() => Point { flags: Point::RARE, ..Point::EMPTY },
-            Role::Collection(_) => {
-                let peeks = peeks(address, self.variables.iter().flat_map(|v| &v.allocated));
-                Point { flags: Point::COPY_STACK | Point::RARE, peeks, ..Point::EMPTY }
-            }
             Role::Lookup(Key::Library(text) | Key::Symbol { name: text, .. }) => {
                 Point { text, ..with_stack }
             }
             Role::Lookup(_) => with_stack,
-            Role::Pauses(_) | Role::Refill(_) => return None,
+            Role::Stall => Point::EMPTY,
+            Role::Pauses(_) | Role::Refill(_) | Role::Inlined(_) => return None,
         })
     }
 
-    fn exit_point(&self, role: Role, exit: Instruction, phase: Option<&Phase>) -> Option<Point> {
+    fn exit_point(&self, role: Role, exit: Instruction) -> Option<Point> {
         match role {
             Role::Allocation(allocation) => {
                 let flags = if allocation.block == Block::Stored { Point::LOAD_RESULT } else { 0 };
@@ -190,19 +190,13 @@ impl Locator<'_> {
                 peeks[0] = Peek { base, ..Peek::NONE };
                 self.follows(allocation.block).then_some(Point { flags, peeks, ..Point::EMPTY })
             }
-            Role::Free(_) | Role::Pauses(_) | Role::Refill(_) => None,
-            Role::Collection(_) => {
-                let variables = self.variables.iter().filter(|_| phase.is_none());
-                let peeks =
-                    peeks(exit.address(), variables.flat_map(|v| v.heap.iter().chain(&v.free)));
-                Some(Point { flags: Point::RARE, peeks, ..Point::EMPTY })
-            }
-            Role::Lookup(_) => Some(Point::EMPTY),
+            Role::Free(_) | Role::Pauses(_) | Role::Refill(_) | Role::Inlined(_) => None,
+            Role::Lookup(_) | Role::Stall => Some(Point::EMPTY),
         }
     }
 
     fn follows(&self, block: Block) -> bool {
-        self.wanted.frees && block != Block::Unfollowed
+        self.wanted.frees && !matches!(block, Block::Unfollowed | Block::Sampled)
     }
 }
 
@@ -216,17 +210,7 @@ fn arguments(role: Role) -> Vec<Register> {
             vec![register]
         }
         Role::Lookup(Key::Symbol { handle, name }) => vec![handle, name],
-        Role::Collection(_) | Role::Pauses(_) | Role::Refill(_) | Role::Lookup(Key::None) => {
-            Vec::new()
-        }
+        Role::Pauses(_) | Role::Refill(_) | Role::Stall | Role::Lookup(Key::None) => Vec::new(),
+        Role::Inlined(_) => Vec::new(),
     }
-}
-
-/// Relative to the trap, so that they hold wherever the binary is loaded.
-fn peeks<'a>(trap_address: u64, terms: impl Iterator<Item = &'a Term>) -> [Peek; PEEKS] {
-    let mut peeks = [Peek::NONE; PEEKS];
-    for (peek, term) in peeks.iter_mut().zip(terms) {
-        *peek = Peek::word_at(Register::RIP, term.address.wrapping_sub(trap_address) as i32);
-    }
-    peeks
 }

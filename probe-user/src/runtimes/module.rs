@@ -4,14 +4,16 @@ use std::{
     collections::BTreeSet, mem::discriminant, ops::Range, os::unix::fs::MetadataExt, sync::Arc,
 };
 
-use gcprobe_ebpf::{PEEKS, Register};
+use gcprobe_ebpf::Register;
 
 use super::{
-    CodeTable, Counters, Located, Mark, RUNTIMES, Role, Runtime, Variables, Wanted, Work,
-    custom::CUSTOM, locate::Locator, recover::Recovered,
+    BlockProbe, CodeTable, Located, Mark, ProbeOptions, RUNTIMES, Role, Runtime, Work,
+    custom::CUSTOM, locate::Locator, locate_hooks::HookLocator, recover::Recovered,
+    unsupported::unsupported_in,
 };
 use crate::{
     elf::{Binary, Rule},
+    profile::Unseen,
     target::{DebugInfo, FileId},
 };
 
@@ -24,18 +26,21 @@ pub struct Module {
     pub file: FileId,
     pub binary: Binary,
     pub debug: DebugInfo,
-    pub runtimes: Vec<Found>,
+    pub runtimes: Vec<DetectedRuntime>,
     pub probes: Vec<Arc<Located>>,
+    /// Armed only while a process grows.
+    pub block_probes: Vec<BlockProbe>,
     pub table: Option<Box<dyn CodeTable>>,
+    /// What can't be watched in a process that maps it.
+    pub unseen: Vec<Unseen>,
     recovered: Recovered,
 }
 
-pub struct Found {
+pub struct DetectedRuntime {
     pub runtime: &'static Runtime,
-    pub variables: Option<Variables>,
     /// What can't be seen in this binary, and what would supply it.
     pub missing: Vec<String>,
-    /// The probe for collections, if that is among them.
+    /// The name of its probe for collections, if that is missing.
     pub unseen_collections: Option<&'static str>,
     /// From its first known function to its last.
     code: Range<u64>,
@@ -49,10 +54,19 @@ pub struct Class {
     pub allocation: Option<u16>,
     /// That function is the user's own, and all that it calls works for it.
     pub is_pool: bool,
+    /// It is the loop that runs an interpreter's frames.
+    pub is_loop: bool,
+    /// An interpreter's own code without an unwind entry, which its compiler made ahead of time.
+    pub is_builtin: bool,
 }
 
 impl Module {
-    pub(super) fn examine(id: ModuleId, binary: Binary, debug: DebugInfo, wanted: &Wanted) -> Self {
+    pub(super) fn examine(
+        id: ModuleId,
+        binary: Binary,
+        debug: DebugInfo,
+        wanted: &ProbeOptions,
+    ) -> Self {
         let mut module = Self {
             id,
             file: binary.file.metadata().map(|file| FileId::of(&file)).unwrap_or_default(),
@@ -60,27 +74,25 @@ impl Module {
             debug,
             runtimes: Vec::new(),
             probes: Vec::new(),
+            block_probes: Vec::new(),
             table: None,
+            unseen: Vec::new(),
             recovered: Recovered::default(),
         };
         for runtime in RUNTIMES {
             // A runtime may have several descriptions, of which the first that fits counts.
             let is_new = module.runtimes.iter().all(|found| found.runtime.name != runtime.name);
             match runtime.marks.iter().find(|mark| is_new && module.has(mark)) {
+                Some(_) if let Some(reason) = runtime.obstacle() => {
+                    module.runtimes.push(DetectedRuntime::blind(runtime, reason))
+                }
                 Some(Mark::Table { read, .. }) => match read(&module.binary) {
                     Ok(table) => {
                         module.binary.symbols.add_functions(table.functions());
                         module.table = Some(table);
                         module.add(runtime, wanted, Vec::new());
                     }
-                    Err(reason) => {
-                        let pauses = runtime.probes.iter().find(|it| it.role.times_collections());
-                        let unseen_collections = pauses.map(|probe| probe.function);
-                        module.runtimes.push(Found {
-                            unseen_collections,
-                            ..Found::bare(runtime, vec![reason])
-                        })
-                    }
+                    Err(reason) => module.runtimes.push(DetectedRuntime::blind(runtime, reason)),
                 },
                 Some(Mark::Unclaimed(_)) => {
                     let doubt = format!(
@@ -94,6 +106,24 @@ impl Module {
             }
         }
         module.add_custom(wanted);
+        for found in &mut module.runtimes {
+            let own = module.probes.iter().filter(|it| std::ptr::eq(it.runtime, found.runtime));
+            found.missing.extend(own.filter_map(|located| located.refusal.clone()));
+            let what = format!("part of the runtime \"{}\"", found.runtime.name);
+            let unseen = |missing| {
+                Unseen::new(
+                    &*what,
+                    format!(
+                        "A probe is missing: {missing}. Meanwhile, use the runtime's own counters."
+                    ),
+                )
+            };
+            module.unseen.extend(found.missing.iter().map(unseen));
+        }
+        // Mono may be built with Boehm's collector, which is watched.
+        if !module.probes.iter().any(|located| located.probe.role.times_collections()) {
+            module.unseen.extend(unsupported_in(&module.binary));
+        }
         module
     }
 
@@ -101,6 +131,9 @@ impl Module {
         let allocates = |located: &Arc<Located>| matches!(located.probe.role, Role::Allocation(_));
         match mark {
             Mark::Symbol(name) => self.binary.symbols.has(name),
+            Mark::SymbolWithout(name, other) => {
+                self.binary.symbols.has(name) && !self.binary.symbols.has(other)
+            }
             Mark::Text(text) => (self.binary.find_text(text).first())
                 .is_some_and(|string| !self.binary.users_of(string).is_empty()),
             Mark::Unclaimed(name) => {
@@ -110,9 +143,9 @@ impl Module {
         }
     }
 
-    fn add_custom(&mut self, wanted: &Wanted) {
+    fn add_custom(&mut self, wanted: &ProbeOptions) {
         let (binary, recovered) = (&self.binary, &self.recovered);
-        let locator = Locator { binary, recovered, runtime: &CUSTOM, variables: None, wanted };
+        let locator = Locator { binary, recovered, runtime: &CUSTOM, wanted };
         let known = self.probes.len();
         for custom in &wanted.custom {
             for body in custom.starts(binary).into_iter().filter_map(|start| binary.body(start)) {
@@ -124,16 +157,15 @@ impl Module {
             }
         }
         if self.probes.len() > known {
-            self.runtimes.push(Found::bare(&CUSTOM, Vec::new()));
+            self.runtimes.push(DetectedRuntime::bare(&CUSTOM, Vec::new()));
         }
     }
 
-    fn add(&mut self, runtime: &'static Runtime, wanted: &Wanted, mut missing: Vec<String>) {
+    fn add(&mut self, runtime: &'static Runtime, wanted: &ProbeOptions, mut missing: Vec<String>) {
         let binary = &self.binary;
         self.recovered.add(binary, runtime.hidden);
-        let variables = runtime.counters.as_ref().and_then(|counters| variables(binary, counters));
         let recovered = &self.recovered;
-        let locator = Locator { binary, recovered, runtime, variables: variables.as_ref(), wanted };
+        let locator = Locator { binary, recovered, runtime, wanted };
         let mut unseen_collections = None;
         for &probe in runtime.probes {
             let versions = locator.locate(probe);
@@ -148,25 +180,37 @@ impl Module {
                 if probe.role.times_collections() {
                     unseen_collections = Some(probe.function);
                 }
-                let cure = match binary.has_section(".symtab") {
-                    true => "this version or build is not supported",
-                    false => "its debug symbols would supply it",
+                let is_found_by_shape = matches!(probe.role, Role::Inlined(_));
+                let cure = match probe.role.misfit(binary) {
+                    Some(misfit) => misfit,
+                    None if binary.has_section(".symtab") || is_found_by_shape => {
+                        "this version or build is not supported"
+                    }
+                    None => "its debug symbols would supply it",
                 };
-                missing.push(format!(
-                    "{} was not found with certainty in {}, so {purpose} are not seen; {cure}",
-                    probe.function,
-                    binary.file_name()
-                ));
+                missing.push(match (HookLocator { binary, recovered }).refusal(probe) {
+                    Some(refusal) => format!("{refusal}; so {purpose} are not seen"),
+                    None => format!(
+                        "{} was not found with certainty in {}, so {purpose} are not seen; {cure}",
+                        probe.function,
+                        binary.file_name()
+                    ),
+                });
             }
             versions.into_iter().for_each(|located| keep(&mut self.probes, located));
         }
         // One that only passes its calls on would cost a second trap, and show nothing more.
         let all = self.probes.clone();
         self.probes.retain(|outer| {
-            let next = binary.forwards_to(outer.address).filter(|_| is_door(outer));
-            !all.iter()
-                .any(|inner| Some(inner.address) == next && is_door(inner) && is_like(inner, outer))
+            let next = binary.forwards_to(outer.address).filter(|_| is_entry_point(outer));
+            !all.iter().filter(|inner| inner.refusal.is_none()).any(|inner| {
+                Some(inner.address) == next && is_entry_point(inner) && is_like(inner, outer)
+            })
         });
+        if wanted.samples_blocks {
+            let wanted = &ProbeOptions { frees: true, ..wanted.clone() };
+            self.block_probes.extend(Locator { wanted, ..locator }.locate_blocks(&self.probes));
+        }
         let parts = runtime.parts.iter().filter(|part| part.work != Work::Interpreting);
         let patterns = parts.flat_map(|part| part.functions);
         let starts: Vec<u64> =
@@ -174,7 +218,7 @@ impl Module {
         let end =
             starts.iter().max().and_then(|&last| binary.function(last)).map_or(0, |last| last.end);
         let code = starts.into_iter().min().unwrap_or(0)..end;
-        self.runtimes.push(Found { runtime, variables, missing, unseen_collections, code });
+        self.runtimes.push(DetectedRuntime { runtime, missing, unseen_collections, code });
     }
 
     /// Whether its file has been neither deleted nor changed.
@@ -196,9 +240,10 @@ impl Module {
         let around = |located: &Located| located.extent.iter().any(|code| code.contains(&address));
         let is_own =
             |located: &Located| located.extent.first().is_some_and(|own| own.contains(&address));
-        let is_custom = |located: &Located| located.runtime.name == CUSTOM.name;
+        let is_custom = |located: &Located| std::ptr::eq(located.runtime, &CUSTOM);
         // A function that is only timed is still the program's.
-        let probes = || self.probes.iter().enumerate().filter(|(_, p)| !is_custom(p) || is_door(p));
+        let probes =
+            || self.probes.iter().enumerate().filter(|(_, p)| !is_custom(p) || is_entry_point(p));
         let probed =
             probes().find(|(_, p)| is_own(p)).or_else(|| probes().find(|(_, p)| around(p)));
         let name = self.function_name(address);
@@ -211,9 +256,8 @@ impl Module {
             Some((index, Role::Allocation(_))) => (Some(Work::Allocating), Some(index as u16)),
             Some((_, Role::Free(_))) => (Some(Work::Allocating), None),
             Some((_, Role::Lookup(_))) => (Some(Work::LookingUp), None),
-            Some((_, Role::Collection(_) | Role::Pauses(_) | Role::Refill(_))) | None => {
-                (None, None)
-            }
+            Some((_, Role::Pauses(_) | Role::Refill(_) | Role::Inlined(_) | Role::Stall))
+            | None => (None, None),
         };
         let by_place = || self.runtimes.iter().any(|found| found.code.contains(&address));
         let work = by_role.or_else(|| match name {
@@ -221,9 +265,14 @@ impl Module {
             None if self.runtimes.iter().any(|found| found.runtime.interprets()) => {
                 Some(Work::Interpreting)
             }
+            // Foreign code that lost its names, in a file whose own callers have kept theirs.
+            None if self.table.is_some() => Some(Work::Wrapping),
             None => by_place().then_some(Work::Helping),
         });
-        Class { work, allocation, is_pool }
+        let is_builtin =
+            work == Some(Work::Interpreting) && self.binary.frames.function(address).is_none();
+        let is_loop = name.is_some_and(super::python::is_loop);
+        Class { work, allocation, is_pool, is_loop, is_builtin }
     }
 
     pub fn work_of(&self, function: &str) -> Option<Work> {
@@ -246,15 +295,27 @@ impl Module {
         self.recovered.0.values().map(|hidden| hidden.function)
     }
 
+    /// Whether every probe that one of its runtimes needs was found.
+    pub fn is_complete(&self, runtime: &Runtime) -> bool {
+        self.runtimes.iter().any(|it| std::ptr::eq(it.runtime, runtime) && it.missing.is_empty())
+    }
+
     /// The probes that have something to trap.
     pub fn armed_probes(&self) -> impl Iterator<Item = (u16, &Arc<Located>)> {
         (0..).zip(&self.probes).filter(|(_, located)| !located.traps.is_empty())
     }
 }
 
-impl Found {
+impl DetectedRuntime {
     fn bare(runtime: &'static Runtime, missing: Vec<String>) -> Self {
-        Self { runtime, variables: None, missing, unseen_collections: None, code: 0..0 }
+        Self { runtime, missing, unseen_collections: None, code: 0..0 }
+    }
+
+    /// One that gets no probe at all.
+    fn blind(runtime: &'static Runtime, reason: String) -> Self {
+        let pauses = runtime.probes.iter().find(|it| it.role.times_collections());
+        let unseen_collections = pauses.map(|probe| probe.function);
+        Self { unseen_collections, ..Self::bare(runtime, vec![reason]) }
     }
 }
 
@@ -270,19 +331,9 @@ fn is_like(one: &Located, other: &Located) -> bool {
 }
 
 /// Programs call it to get memory or to give it back.
-fn is_door(located: &Located) -> bool {
+fn is_entry_point(located: &Located) -> bool {
     match located.probe.role {
         Role::Allocation(allocation) => allocation.path == super::Path::Entry,
         role => matches!(role, Role::Free(_)),
     }
-}
-
-fn variables(binary: &Binary, counters: &Counters) -> Option<Variables> {
-    let terms = |getter| binary.getter(getter).filter(|terms| terms.len() <= PEEKS / 2);
-    Some(Variables {
-        allocated: terms(counters.allocated)?,
-        heap: terms(counters.heap)?,
-        free: terms(counters.free)?,
-        heap_bytes_of: counters.heap_bytes_of,
-    })
 }

@@ -2,6 +2,7 @@
 
 use std::{
     fs::File,
+    io,
     path::Path,
     sync::Arc,
     time::{Duration, Instant},
@@ -10,7 +11,7 @@ use std::{
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::{Module, ModuleId, Wanted};
+use super::{Examination, Module, ModuleId, Outcome, ProbeOptions, examiner::Examiner};
 use crate::{
     elf::Binary,
     target::{DebugFiles, FileId, Mapping, Process, binary_with_libraries},
@@ -20,19 +21,36 @@ use crate::{
 const KEPT_FOR: Duration = Duration::from_secs(600);
 const MODULES_KEPT: usize = 256;
 
+/// What is behind a mapping of code.
+pub enum Code {
+    /// See [`Outcome`]. Code that is in no file has no module either.
+    Examined(Outcome),
+    Pending(Arc<Examination>),
+}
+
 #[derive(Default)]
 pub struct Modules {
     pub debug_files: DebugFiles,
-    wanted: Wanted,
+    wanted: ProbeOptions,
     by_file: FxHashMap<FileId, Arc<Module>>,
     unused_since: FxHashMap<FileId, Instant>,
     vdso: Option<Arc<Module>>,
     examined: u32,
+    /// Until there is one, files are examined at once, on the caller's thread.
+    examiner: Option<Examiner>,
+    pending: FxHashMap<FileId, Arc<Examination>>,
 }
 
 impl Modules {
-    pub fn new(wanted: Wanted) -> Self {
+    pub fn new(wanted: ProbeOptions) -> Self {
         Self { debug_files: DebugFiles::new(&wanted.debug_folders), wanted, ..Self::default() }
+    }
+
+    /// From now on new files are examined on other threads, and no download is waited for.
+    pub fn stop_blocking(&mut self) -> io::Result<()> {
+        self.debug_files.stop_waiting();
+        self.examiner = Some(Examiner::start()?);
+        Ok(())
     }
 
     /// Fails for a `--probe` whose function is in none of these.
@@ -47,43 +65,63 @@ impl Modules {
     pub fn of_program(&mut self, path: &Path) -> Result<Vec<Arc<Module>>> {
         let keep = |binary: Binary| {
             let id = FileId::of(&binary.file.metadata()?);
-            let module = self.examine(binary, None);
+            let module = examine(self.next_id(), binary, None, &self.debug_files, &self.wanted);
             Ok(self.by_file.entry(id).or_insert(module).clone())
         };
         binary_with_libraries(path)?.into_iter().map(keep).collect()
     }
 
-    fn examine(&mut self, mut binary: Binary, process: Option<&Process>) -> Arc<Module> {
+    fn next_id(&mut self) -> ModuleId {
         self.examined += 1;
-        let debug = self.debug_files.find(&mut binary, process);
-        let mut module = Module::examine(ModuleId(self.examined), binary, debug, &self.wanted);
-        // A stripped program may hold a runtime that nothing else gives away.
-        let needs_symbols = module.binary.is_program
-            || module.runtimes.iter().any(|found| !found.missing.is_empty());
-        if needs_symbols && self.debug_files.fetch(&mut module.binary, &mut module.debug) {
-            module = Module::examine(module.id, module.binary, module.debug, &self.wanted);
-        }
-        Arc::new(module)
+        ModuleId(self.examined)
     }
 
-    /// `None` for code that is in no file, such as a JIT's.
-    pub fn mapped(&mut self, process: &Process, mapping: &Mapping) -> Result<Option<Arc<Module>>> {
-        if mapping.is_vdso() {
-            return self.vdso(process, mapping).map(Some);
-        }
+    /// After `stop_blocking`, a new file is `Pending` unless it is examined within `patience`.
+    pub fn mapped(&mut self, process: &Process, mapping: &Mapping, patience: Duration) -> Code {
         if mapping.inode == 0 {
-            return Ok(None);
+            let vdso = mapping.is_vdso().then(|| self.vdso(process, mapping).ok());
+            return Code::Examined(Ok(vdso.flatten()));
         }
-        let file = process.open_mapped(mapping)?;
-        let id = FileId::of(&file.metadata()?);
+        let opened = process.open_mapped(mapping);
+        let (id, file) = match opened.and_then(|file| Ok((FileId::of(&file.metadata()?), file))) {
+            Ok(opened) => opened,
+            Err(error) => return Code::Examined(Err(error.to_string())),
+        };
         if let Some(module) = self.by_file.get(&id) {
-            return Ok(Some(module.clone()));
+            return Code::Examined(Ok(Some(module.clone())));
         }
         if self.by_file.len() >= MODULES_KEPT {
             self.forget_unused();
         }
-        let module = self.examine(Binary::read(file, &mapping.path)?, Some(process));
-        Ok(Some(self.by_file.entry(id).or_insert(module).clone()))
+        let examination = self.pending.get(&id).cloned();
+        let (module_id, process, path) = (self.next_id(), process.clone(), mapping.path.clone());
+        let (debug_files, wanted) = (self.debug_files.clone(), self.wanted.clone());
+        let job = move || match Binary::read(file, &path) {
+            Ok(binary) => {
+                Ok(Some(examine(module_id, binary, Some(&process), &debug_files, &wanted)))
+            }
+            Err(error) if error.is::<io::Error>() => Err(error.to_string()),
+            Err(_) => Ok(None),
+        };
+        let Some(examiner) = &self.examiner else {
+            let outcome = job();
+            self.by_file.extend(outcome.iter().flatten().map(|module| (id, module.clone())));
+            return Code::Examined(outcome);
+        };
+        let examination = examination.unwrap_or_else(|| examiner.submit(module_id, job));
+        self.pending.insert(id, examination.clone());
+        examination.wait(patience).map_or(Code::Pending(examination), Code::Examined)
+    }
+
+    /// Takes in the files whose examination has ended, and says whether there were any.
+    pub fn collect_examined(&mut self) -> bool {
+        let waiting = self.pending.len();
+        self.pending.retain(|&id, examination| {
+            let outcome = examination.outcome();
+            self.by_file.extend(outcome.iter().flatten().flatten().map(|it| (id, it.clone())));
+            outcome.is_none()
+        });
+        self.pending.len() < waiting
     }
 
     /// A file that was deleted or rewritten goes at once, since holding it open keeps its disk space.
@@ -109,8 +147,27 @@ impl Modules {
         process.read(mapping.addresses.start, &mut image);
         let flags = nix::sys::memfd::MFdFlags::MFD_CLOEXEC;
         let mut file = File::from(nix::sys::memfd::memfd_create("vdso", flags)?);
-        std::io::Write::write_all(&mut file, &image)?;
-        let module = self.examine(Binary::read(file, Path::new("[vdso]"))?, None);
+        io::Write::write_all(&mut file, &image)?;
+        let binary = Binary::read(file, Path::new("[vdso]"))?;
+        let module = examine(self.next_id(), binary, None, &self.debug_files, &self.wanted);
         Ok(self.vdso.insert(module).clone())
     }
+}
+
+fn examine(
+    id: ModuleId,
+    mut binary: Binary,
+    process: Option<&Process>,
+    debug_files: &DebugFiles,
+    wanted: &ProbeOptions,
+) -> Arc<Module> {
+    let debug = debug_files.find(&mut binary, process);
+    let mut module = Module::examine(id, binary, debug, wanted);
+    // A stripped program may hold a runtime that nothing else gives away.
+    let needs_symbols =
+        module.binary.is_program || module.runtimes.iter().any(|found| !found.missing.is_empty());
+    if needs_symbols && debug_files.fetch(&mut module.binary, &mut module.debug) {
+        module = Module::examine(id, module.binary, module.debug, wanted);
+    }
+    Arc::new(module)
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Clue, Hidden};
-use crate::elf::Binary;
+use crate::elf::{Binary, arch};
 
 /// Functions without a symbol, by their start.
 #[derive(Default)]
@@ -12,11 +12,15 @@ pub struct Recovered(pub BTreeMap<u64, &'static Hidden>);
 impl Recovered {
     pub fn add(&mut self, binary: &Binary, hidden: &'static [Hidden]) {
         for hidden in hidden.iter().filter(|hidden| !binary.symbols.has(hidden.function)) {
+            if self.0.values().any(|known| known.function == hidden.function) {
+                continue;
+            }
             let fits = hidden.clues.iter().map(|clue| self.fitting(binary, clue));
             let fits = fits.reduce(|all, next| &all & &next).unwrap_or_default();
             // A function that has a name of its own is another one, with this one inlined.
             if let (1, Some(&start)) = (fits.len(), fits.first())
-                && binary.symbols.covering(start).is_none()
+                && (binary.symbols.covering(start).is_none()
+                    || matches!(hidden.clues, [Clue::Found(..)]))
             {
                 self.0.entry(start).or_insert(hidden);
             }
@@ -58,12 +62,20 @@ impl Recovered {
                     let code =
                         binary.body(*start).map(|body| body.instructions).unwrap_or_default();
                     let reads =
-                        |&field| code.iter().take(24).any(|it| it.field_of(pointer) == Some(field));
-                    code.iter().filter(|it| it.data_address() == Some(constant)).count() >= 3
-                        && fields.iter().all(reads)
-                        && binary.callers_of(*start, 1).len() >= 4
+                        |&field| code.iter().take(24).any(|it| it.uses_field((pointer, field)));
+                    fields.iter().all(reads) && binary.callers_of(*start, 1).len() >= 4
                 };
                 binary.users_of(&(constant..constant + 1)).into_iter().filter(fits).collect()
+            }
+            Clue::Found(search, _) => search(binary),
+            Clue::GivenDefault { argument, constant } => {
+                let uses = |&start: &u64| {
+                    let mut code = binary.body(start).into_iter().flat_map(|it| it.instructions);
+                    code.any(|instruction| instruction.data_address() == Some(constant))
+                };
+                let jump = arch::jump_with_fourth_argument(argument);
+                let callers = binary.find_bytes(&jump).filter_map(|at| binary.function(at));
+                callers.filter_map(|caller| binary.forwards_to(caller.start)).filter(uses).collect()
             }
             Clue::CalledBy(caller, times) => {
                 let mut calls = BTreeMap::<u64, usize>::new();
@@ -83,8 +95,10 @@ impl Recovered {
         let clues = hidden.clues.iter().map(|clue| match clue {
             Clue::Says(texts) => format!("uses \"{}\"", texts[0]),
             Clue::Calls(callee, _) => format!("calls {callee}"),
+            Clue::Found(_, words) => (*words).into(),
             Clue::Holds(note) => format!("has the note {note}"),
             Clue::Shaped { constant, .. } => format!("has its shape and uses {constant:#x}"),
+            Clue::GivenDefault { argument, .. } => format!("another jumps to with {argument}"),
             Clue::CalledBy(caller, _) => format!("is called by {caller}"),
         });
         format!("no symbol; the only function that {}", clues.collect::<Vec<_>>().join(" and "))

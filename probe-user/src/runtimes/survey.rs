@@ -73,10 +73,11 @@ pub fn survey() -> Vec<Candidate> {
 fn marked(binary: &Binary) -> Vec<&'static str> {
     let is_marked = |mark: &Mark| match mark {
         Mark::Symbol(name) => binary.symbols.has(name),
+        Mark::SymbolWithout(name, other) => binary.symbols.has(name) && !binary.symbols.has(other),
         Mark::Table { section, .. } => binary.has_section(section),
         Mark::Text(_) | Mark::Unclaimed(_) => false,
     };
-    (RUNTIMES.iter().filter(|runtime| runtime.name != super::loader::LOADER.name))
+    (RUNTIMES.iter().filter(|runtime| runtime.manages_memory()))
         .filter(|runtime| runtime.marks.iter().any(is_marked))
         .map(|runtime| runtime.name)
         .collect()

@@ -24,7 +24,7 @@ pub struct Folder {
     quota_bytes: u64,
 }
 
-/// It refuses to outgrow its part of the quota.
+/// A recording whose writes fail once it has filled its part of the quota.
 pub struct IncidentFile {
     folder: Folder,
     /// Its name without an ending.
@@ -64,7 +64,7 @@ impl Folder {
 
     pub(super) fn create(&self, time: SystemTime) -> Result<IncidentFile> {
         let stem = format!("{PREFIX}{}", show::time_in_file_name(time));
-        let file = owner::Draft::new(&self.path.join(format!("{stem}{UNFINISHED}")), false)?;
+        let file = owner::Draft::private(&self.path.join(format!("{stem}{UNFINISHED}")))?;
         Ok(IncidentFile { folder: self.clone(), stem, file: file.keep()? })
     }
 

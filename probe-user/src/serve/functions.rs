@@ -16,13 +16,13 @@ const PARTS: u64 = 100;
 /// Only one that has not mattered for this many ticks gives its label up to another.
 const IDLE_TICKS: u64 = 60;
 
-/// Who does something, and with which allocator or loader function.
-pub type Doer = (Name, Name);
+/// The function to blame, and the runtime or loader function that it calls.
+pub type Caller = (Name, Name);
 
 #[derive(Default)]
 pub struct Functions {
     /// With the tick in which each last mattered.
-    labelled: FxHashMap<Doer, u64>,
+    labelled: FxHashMap<Caller, u64>,
     ticks: u64,
 }
 
@@ -32,30 +32,31 @@ pub fn label(name: &str) -> String {
 
 impl Functions {
     /// Takes the weights of one tick's rows, and gives those that have lost their labels.
-    pub fn weigh(&mut self, rows: impl Iterator<Item = (Doer, u64)>) -> Vec<Doer> {
+    pub fn weigh(&mut self, rows: impl Iterator<Item = (Caller, u64)>) -> Vec<Caller> {
         self.ticks += 1;
-        let mut sums = FxHashMap::<Doer, u64>::default();
-        for (doer, weight) in rows.filter(|((function, _), _)| &**function != Frame::OTHER) {
-            let sum = sums.entry(doer).or_default();
+        let mut sums = FxHashMap::<Caller, u64>::default();
+        for (caller, weight) in rows.filter(|((function, _), _)| &**function != Frame::OTHER) {
+            let sum = sums.entry(caller).or_default();
             *sum = sum.saturating_add(weight);
         }
         let bar = sums.values().map(|sum| sum / PARTS).sum::<u64>();
         let mut mattering = Vec::from_iter(sums.into_iter().filter(|&(_, sum)| sum > bar));
         // Those that have a label first, so that none of them looks idle.
-        mattering.sort_by_key(|(doer, sum)| Reverse((self.labelled.contains_key(doer), *sum)));
+        mattering.sort_by_key(|(caller, sum)| Reverse((self.labelled.contains_key(caller), *sum)));
         let mut dropped = Vec::new();
-        for (doer, _) in mattering {
-            if self.labelled.len() >= MOST_FUNCTIONS && !self.labelled.contains_key(&doer) {
+        for (caller, _) in mattering {
+            if self.labelled.len() >= MOST_FUNCTIONS && !self.labelled.contains_key(&caller) {
                 let idle = self.labelled.iter().filter(|&(_, tick)| tick + IDLE_TICKS < self.ticks);
                 let Some((idlest, _)) = idle.min_by_key(|&(_, tick)| tick) else { break };
-                dropped.extend(self.labelled.remove_entry(&idlest.clone()).map(|(doer, _)| doer));
+                dropped
+                    .extend(self.labelled.remove_entry(&idlest.clone()).map(|(caller, _)| caller));
             }
-            self.labelled.insert(doer, self.ticks);
+            self.labelled.insert(caller, self.ticks);
         }
         dropped
     }
 
-    pub fn label_of(&self, doer: &Doer) -> String {
-        label(if self.labelled.contains_key(doer) { &doer.0 } else { Frame::OTHER })
+    pub fn label_of(&self, caller: &Caller) -> String {
+        label(if self.labelled.contains_key(caller) { &caller.0 } else { Frame::OTHER })
     }
 }

@@ -1,4 +1,4 @@
-//! Connections: one request each, and only so many and so slow.
+//! Connections: one request each, with limits on their number and on how slow they may be.
 
 use std::{convert::Infallible, io::Write, net, sync::Arc, thread, time::Duration};
 
@@ -16,10 +16,10 @@ use super::{Shared, lock, routes};
 
 const MOST_CONNECTIONS: usize = 64;
 const MOST_REQUEST_BYTES: usize = 16 << 10;
-/// To send a request, and to take its answer.
+/// How long a client has to send its request, and to take the answer.
 const REQUEST_PATIENCE: Duration = Duration::from_secs(5);
 const ANSWER_PATIENCE: Duration = Duration::from_secs(30);
-/// After `accept` has failed, as it does at once for as long as descriptors are short.
+/// The wait after `accept` fails: while descriptors are short, it fails again at once.
 const RETRY: Duration = Duration::from_millis(100);
 const TOO_MANY: &[u8] = b"HTTP/1.1 503 Too Many Connections\r\ncontent-length: 0\r\n\r\n";
 

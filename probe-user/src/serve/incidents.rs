@@ -16,17 +16,18 @@ use crate::{
 
 /// A storm is judged against the calm before it, so a report needs that to find it again.
 const BEFORE_NS: u64 = 60 * SECOND_NS;
-/// Where that would leave too little room for the storm itself.
+/// Used instead where a minute of calm would leave too little room for the storm itself.
 const LEAST_BEFORE_NS: u64 = 2 * SECOND_NS;
 const AFTER_NS: u64 = 5 * SECOND_NS;
-/// Of a finding that goes on, from when it was raised; and of a recording, however many join it.
+/// How long a finding that goes on is recorded, from when it was raised.
 const FOLLOWED_NS: u64 = 120 * SECOND_NS;
+/// The longest recording, however many findings join it.
 const LONGEST_NS: u64 = 600 * SECOND_NS;
 
 pub struct Incidents {
     folder: Folder,
     open: Option<Incident>,
-    /// Old recordings that have made room, and have not been told of.
+    /// Old recordings that were deleted to make room, until the log has said so.
     pub deleted: Vec<PathBuf>,
 }
 

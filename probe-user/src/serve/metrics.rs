@@ -18,12 +18,13 @@ use prometheus_client::{
 
 use super::{
     counters::{Counter, Counters, Labels},
-    functions::{Doer, Functions, label},
+    functions::{Caller, Functions, label},
+    memory::MemoryMetrics,
     watch::Watch,
 };
 use crate::{
-    diagnose::{Finding, Kind},
-    profile::{Accuracy, Catalog, Header, SiteId, Tick},
+    diagnose::{Finding, Kind, Verdict},
+    profile::{Accuracy, Blend, Catalog, Header, SiteId, Tick},
 };
 
 type Gauge = metrics::gauge::Gauge<f64, AtomicU64>;
@@ -47,22 +48,31 @@ pub struct Metrics {
     cpu: Counter,
     resident_bytes: Gauge,
     heap_bytes: Gauge,
+    heap_used_bytes: Gauge,
+    memory: MemoryMetrics,
+    page_faults: Counter,
+    stalled: Counter,
+    verdict: Family<Labels, Gauge>,
+    unseen: Family<Labels, Gauge>,
     overhead: Counter,
     lost_events: Counter,
+    unwatched: Counter,
+    /// The label that time missed before the next tick gives to its figures.
+    missed: Blend,
     pub refused_requests: Counter,
 }
 
-/// Calls, and what they add up to.
+/// Calls, and their bytes or time, by the function to blame.
 struct ByFunction {
     functions: Functions,
-    /// The label for the second name of a `Doer`.
-    means: &'static str,
+    /// The label for the second name of a `Caller`.
+    callee: &'static str,
     calls: Counters,
     amount: Counters,
 }
 
 struct Row {
-    doer: Doer,
+    caller: Caller,
     accuracy: Accuracy,
     calls: u64,
     amount: u64,
@@ -100,13 +110,13 @@ impl Metrics {
         let metrics = Self {
             allocations: ByFunction {
                 functions: Functions::default(),
-                means: "runtime",
+                callee: "runtime",
                 calls: counters(all, "allocations", "Allocation calls"),
                 amount: counters(all, "allocated_bytes", "Bytes allocated"),
             },
             lookups: ByFunction {
                 functions: Functions::default(),
-                means: "api",
+                callee: "api",
                 calls: counters(all, "lookups", "Calls of the loader and of --probe functions"),
                 amount: counters(all, "lookup_seconds", "Time in those calls"),
             },
@@ -120,8 +130,16 @@ impl Metrics {
             cpu: register(all, "target_cpu_seconds", "Their CPU time"),
             resident_bytes: register(all, "target_resident_bytes", "Their resident memory"),
             heap_bytes: register(all, "target_heap_bytes", "Their collected heaps, where known"),
+            heap_used_bytes: register(all, "target_heap_used_bytes", "What collections left there"),
+            memory: MemoryMetrics::new(all),
+            page_faults: register(all, "target_page_faults", "Their page faults"),
+            stalled: register(all, "target_stalled_seconds", "Their waits for a collector"),
+            verdict: register(all, "verdict", "1 for the verdict on the last seconds"),
+            unseen: register(all, "unseen", "1 for each thing that can't be watched"),
             overhead: register(all, "overhead_seconds", "What probes cost the target, estimated"),
             lost_events: register(all, "lost_events", "Events that a full ring dropped"),
+            unwatched: register(all, "unwatched_seconds", "Time missed while renewing the capture"),
+            missed: Blend::default(),
             refused_requests: register(all, "refused_requests", "Requests past a limit"),
             registry,
             scraped_at: None,
@@ -139,8 +157,9 @@ impl Metrics {
     /// Counts the latest tick.
     pub fn add(&mut self, watch: &Watch, began: &[Finding]) {
         let Some(tick) = watch.recent.latest() else { return };
-        self.add_calls(&watch.catalog, tick);
-        self.add_collections(&watch.catalog, tick);
+        let missed = std::mem::take(&mut self.missed);
+        self.add_calls(&watch.catalog, tick, missed);
+        self.add_collections(&watch.catalog, tick, missed);
         for row in &tick.cpu {
             let labels = vec![("activity", row.activity.label().into())];
             self.sampled_cpu.add(&labels, seconds(row.time_ns));
@@ -151,6 +170,9 @@ impl Metrics {
         self.resident_bytes.set(processes().map(|it| it.rss_bytes).sum::<u64>() as f64);
         self.heap_bytes
             .set(processes().fold(0.0, |sum, it| sum + it.heap_bytes.unwrap_or(0) as f64));
+        self.add_vitals(tick);
+        self.memory.add(&watch.catalog, tick);
+        self.set_verdict(watch);
         self.overhead.inc_by(seconds(tick.overhead_ns));
         self.lost_events.inc_by(tick.lost_events as f64);
 
@@ -163,18 +185,41 @@ impl Metrics {
         }
     }
 
-    fn add_calls(&mut self, catalog: &Catalog, tick: &Tick) {
-        let accuracy = tick.row_accuracy(catalog);
+    fn add_vitals(&self, tick: &Tick) {
+        let all = || tick.processes.iter().map(|process| &process.vitals);
+        self.heap_used_bytes
+            .set(all().fold(0.0, |sum, it| sum + it.used_bytes.unwrap_or(0) as f64));
+        self.page_faults.inc_by(all().map(|it| it.page_faults.unwrap_or(0) as f64).sum());
+        self.stalled.inc_by(all().map(|it| seconds(it.stalled_ns)).sum());
+    }
+
+    fn set_verdict(&self, watch: &Watch) {
+        let assessment = watch.assessment();
+        for verdict in [Verdict::Found, Verdict::Clear, Verdict::Unseen] {
+            let gauge = self.verdict.get_or_create(&vec![("verdict", verdict.label().into())]);
+            gauge.set(f64::from(verdict == assessment.verdict));
+        }
+        self.unseen.clear();
+        for (_, unseen) in &assessment.unseen {
+            self.unseen.get_or_create(&vec![("what", label(&unseen.what))]).set(1.0);
+        }
+    }
+
+    fn add_calls(&mut self, catalog: &Catalog, tick: &Tick, missed: Blend) {
+        let in_tick = tick.row_accuracy(catalog);
+        let accuracy = |pid, site, seen| {
+            Blend::from_iter([Blend::of(1, in_tick(pid, site, seen)), missed]).accuracy()
+        };
         let function = |site: SiteId| catalog.culprit(catalog[site].stack).function.clone();
         let allocations = tick.allocations.iter().map(|row| Row {
-            doer: (function(row.site), catalog[catalog.runtime_of(row.site)].name.clone()),
+            caller: (function(row.site), catalog[catalog.runtime_of(row.site)].name.clone()),
             accuracy: accuracy(row.thread.pid, row.site, row.accuracy),
             calls: row.calls,
             amount: row.bytes,
         });
         self.allocations.add(&Vec::from_iter(allocations), |bytes| bytes as f64);
         let lookups = tick.lookups.iter().map(|row| Row {
-            doer: (function(row.site), catalog[catalog[row.site].probe].function.clone()),
+            caller: (function(row.site), catalog[catalog[row.site].probe].function.clone()),
             accuracy: accuracy(row.thread.pid, row.site, row.accuracy),
             calls: row.calls,
             amount: row.total_ns,
@@ -182,11 +227,13 @@ impl Metrics {
         self.lookups.add(&Vec::from_iter(lookups), seconds);
     }
 
-    fn add_collections(&mut self, catalog: &Catalog, tick: &Tick) {
+    fn add_collections(&mut self, catalog: &Catalog, tick: &Tick, missed: Blend) {
         for collection in &tick.collections {
             let gaps =
                 tick.gaps.iter().filter(|it| it.collections && it.pid == collection.thread.pid);
-            let accuracy = gaps.map(|gap| gap.accuracy).fold(collection.accuracy, Accuracy::max);
+            let mut blend = Blend::from_iter([Blend::of(1, collection.accuracy), missed]);
+            gaps.for_each(|gap| blend.add(0, gap.accuracy));
+            let accuracy = blend.accuracy();
             let runtime = catalog[collection.runtime].name.to_string();
             let labels = vec![("runtime", runtime), ("accuracy", accuracy.label().into())];
             self.collections.add(&labels, collection.count as f64);
@@ -195,11 +242,18 @@ impl Metrics {
         }
     }
 
+    /// The counters go on, so the next tick's figures also stand for this time, and can't be exact.
+    pub fn count_unwatched(&mut self, length: Duration) {
+        self.unwatched.inc_by(length.as_secs_f64());
+        self.missed.add(0, Accuracy::AtLeast);
+        self.memory.forget_sites();
+    }
+
     pub fn count_incident(&self, is_whole: bool) {
         self.incidents.get_or_create(&outcome(is_whole)).inc();
     }
 
-    /// Or else in Prometheus's older format, which `promtool` needs.
+    /// In OpenMetrics, or else in Prometheus's older format, which `promtool` needs.
     pub fn scrape(&mut self, is_open_metrics: bool) -> Result<String, std::fmt::Error> {
         if self.scraped_at.replace(Instant::now()).is_none_or(|last| last.elapsed() > STALE) {
             self.release();
@@ -228,21 +282,25 @@ fn outcome(is_whole: bool) -> Labels {
 
 impl ByFunction {
     fn add(&mut self, rows: &[Row], in_base_unit: fn(u64) -> f64) {
-        for doer in self.functions.weigh(rows.iter().map(|row| (row.doer.clone(), row.amount))) {
-            for labels in ACCURACIES.map(|accuracy| self.labels(label(&doer.0), &doer, accuracy)) {
+        for caller in self.functions.weigh(rows.iter().map(|row| (row.caller.clone(), row.amount)))
+        {
+            for labels in
+                ACCURACIES.map(|accuracy| self.labels(label(&caller.0), &caller, accuracy))
+            {
                 self.calls.remove(&labels);
                 self.amount.remove(&labels);
             }
         }
         for row in rows {
-            let labels = self.labels(self.functions.label_of(&row.doer), &row.doer, row.accuracy);
+            let labels =
+                self.labels(self.functions.label_of(&row.caller), &row.caller, row.accuracy);
             self.calls.add(&labels, row.calls as f64);
             self.amount.add(&labels, in_base_unit(row.amount));
         }
     }
 
-    fn labels(&self, function: String, (_, means): &Doer, accuracy: Accuracy) -> Labels {
+    fn labels(&self, function: String, (_, callee): &Caller, accuracy: Accuracy) -> Labels {
         let accuracy = accuracy.label().into();
-        vec![("function", function), (self.means, label(means)), ("accuracy", accuracy)]
+        vec![("function", function), (self.callee, label(callee)), ("accuracy", accuracy)]
     }
 }

@@ -4,38 +4,46 @@
 //! goes when its capture is renewed.
 
 mod counters;
+mod departures;
 mod folder;
 mod functions;
 mod http;
 mod incidents;
+mod memory;
 mod metrics;
 mod profiles;
 mod recent;
 mod routes;
 #[cfg(test)]
 mod tests;
+mod waiting;
 mod watch;
 
 use std::{
     net::TcpListener,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
 };
 
 use anyhow::Result;
 
 pub use self::folder::Folder;
-use self::{incidents::Incidents, metrics::Metrics, watch::Watch};
+use self::{
+    departures::Departures, incidents::Incidents, metrics::Metrics, waiting::Waiting, watch::Watch,
+};
 use crate::profile::{Header, Tick};
 
 pub struct Server {
     shared: Arc<Shared>,
     incidents: Option<Incidents>,
+    departures: Departures,
 }
 
 /// What requests are answered from.
 struct Shared {
     watch: Mutex<Watch>,
     metrics: Mutex<Metrics>,
+    waiting: Waiting,
     cpu_period_ns: u64,
 }
 
@@ -53,14 +61,20 @@ impl Server {
         folder: Option<Folder>,
     ) -> Result<Self> {
         let metrics = Metrics::new(&header).into();
-        let shared = Arc::new(Shared { watch: Watch::new(header).into(), metrics, cpu_period_ns });
+        let (watch, waiting) = (Watch::new(header).into(), Waiting::default());
+        let shared = Arc::new(Shared { watch, metrics, waiting, cpu_period_ns });
         http::spawn(listener, shared.clone())?;
-        Ok(Self { shared, incidents: folder.map(Incidents::new) })
+        Ok(Self {
+            shared,
+            incidents: folder.map(Incidents::new),
+            departures: Departures::default(),
+        })
     }
 
-    /// Gives what there is to tell: notes, findings that began or ended, and incidents.
+    /// Gives what there is to tell: notes, processes that ended, findings that began or ended, and incidents.
     pub fn add(&mut self, tick: Tick) -> Vec<String> {
         let mut news = tick.notes.clone();
+        news.extend(self.departures.since_last(&tick));
         let mut watch = lock(&self.shared.watch);
         let changes = watch.add(tick);
         lock(&self.shared.metrics).add(&watch, &changes.began);
@@ -90,8 +104,10 @@ impl Server {
         watch.recent.latest().iter().flat_map(|tick| &tick.processes).map(|it| it.pid).collect()
     }
 
-    /// The ticks from now on are another capture's. Only the metrics go on.
-    pub fn renew(&mut self, header: Header) {
+    /// The ticks from now on are another capture's. Only the metrics go on, and they own up to the
+    /// time between the two.
+    pub fn renew(&mut self, header: Header, unwatched: Duration) {
+        lock(&self.shared.metrics).count_unwatched(unwatched);
         *lock(&self.shared.watch) = Watch::new(header);
     }
 

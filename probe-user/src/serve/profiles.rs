@@ -4,27 +4,35 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::watch::{Allocated, Watch};
+use super::watch::{Watch, add_allocations};
 use crate::{
-    profile::{Accuracy, Activity, SiteId, StackId, Tick},
+    profile::{Accuracy, Basis, Breakdown, Row, SiteId, Tick},
     report::pprof::{ALLOCATED, CPU, Document, IN_USE, Quantity, Sample},
 };
 
 /// Since the capture began, or else in the last so many seconds.
 pub fn allocations(watch: &Watch, seconds: Option<u64>) -> Document<'_> {
-    let mut lately = Allocated::default();
+    let mut lately = Breakdown::new();
     let allocated = seconds.map_or(&watch.allocated, |seconds| {
-        last(watch, seconds).for_each(|tick| lately.add(&watch.catalog, tick));
+        last(watch, seconds).for_each(|tick| add_allocations(&mut lately, &watch.catalog, tick));
         &lately
     });
-    let has_live = watch.header.leaks && seconds.is_none();
-    let mut sums: FxHashMap<(SiteId, Accuracy), [u64; 4]> =
-        allocated.0.iter().map(|(&key, &[calls, bytes])| (key, [calls, bytes, 0, 0])).collect();
-    for row in watch.recent.carried_to(u64::MAX).live.values().filter(|_| has_live) {
-        // Live bytes are as good as the worst of the calls that they come from.
-        let seen = [Accuracy::AtLeast, Accuracy::Estimate].into_iter();
-        let worst = seen.into_iter().find(|&it| sums.contains_key(&(row.site, it)));
-        let [.., blocks, bytes] = sums.entry((row.site, worst.unwrap_or_default())).or_default();
+    let has_live = (watch.header.leaks || watch.header.budget.is_some()) && seconds.is_none();
+    let mut sums = FxHashMap::<(SiteId, Accuracy), [u64; 4]>::default();
+    for (&accuracy, part) in allocated {
+        let sites = part.sites.iter();
+        sums.extend(
+            sites.map(|(&site, total)| ((site, accuracy), [total.calls, total.bytes, 0, 0])),
+        );
+    }
+    let live = if has_live { watch.recent.held_at(u64::MAX).live } else { Vec::new() };
+    for row in live.iter().filter(|row| row.blocks > 0) {
+        let labels = allocated.iter().filter(|(_, part)| part.sites.contains_key(&row.site));
+        let accuracy = match row.basis {
+            Basis::Frees => Accuracy::common(labels.map(|(&label, _)| label)).of_live_bytes(),
+            Basis::Samples | Basis::Unknown => Accuracy::Estimate,
+        };
+        let [.., blocks, bytes] = sums.entry((row.site, accuracy)).or_default();
         (*blocks, *bytes) = (*blocks + row.blocks, *bytes + row.bytes);
     }
     let quantities = [&ALLOCATED[..], if has_live { &IN_USE } else { &[] }].concat();
@@ -41,13 +49,16 @@ pub fn allocations(watch: &Watch, seconds: Option<u64>) -> Document<'_> {
 }
 
 pub fn cpu(watch: &Watch, seconds: u64, period_ns: u64) -> Document<'_> {
-    let mut sums = FxHashMap::<(StackId, &Activity), u64>::default();
+    let mut sums = Breakdown::new();
     for row in last(watch, seconds).flat_map(|tick| &tick.cpu) {
-        *sums.entry((row.stack, &row.activity)).or_default() += row.time_ns;
+        sums.entry(row.activity.label()).or_default().add(&watch.catalog, Row::Cpu(row));
     }
-    let samples = sums.into_iter().map(|((stack, activity), time_ns)| Sample {
+    let rows = sums.iter().flat_map(|(&activity, part)| {
+        part.cpu_by_stack_ns.iter().map(move |(&stack, &time_ns)| (activity, stack, time_ns))
+    });
+    let samples = rows.map(|(activity, stack, time_ns)| Sample {
         values: vec![time_ns / period_ns, time_ns],
-        labels: vec![("activity", activity.label()), ("accuracy", Accuracy::Estimate.label())],
+        labels: vec![("activity", activity), ("accuracy", Accuracy::Estimate.label())],
         ..Sample::at(&watch.catalog, stack, None)
     });
     let quantities = vec![("samples", "count"), CPU];
@@ -75,7 +86,7 @@ fn empty<'a>(
         period: Some(period),
         started: watch.header.started + Duration::from_nanos(start_ns),
         duration_ns: watch.recent.now_ns() - start_ns,
-        comments: watch.recent.carried_to(u64::MAX).notes,
+        comments: watch.recent.held_at(u64::MAX).notes,
         samples: Vec::new(),
     }
 }

@@ -7,9 +7,8 @@ use hyper::{
     Method, Request, Response, StatusCode,
     header::{ACCEPT, ALLOW, CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS},
 };
-use tokio::sync::Semaphore;
 
-use super::{Shared, lock, profiles, recent::KEPT_SECONDS, watch::Watch};
+use super::{Shared, lock, profiles, recent::KEPT_SECONDS, waiting::MOST_WAITING, watch::Watch};
 use crate::{recording::Writer, report::pprof::Document, show};
 
 const TEXT: &str = "text/plain; charset=utf-8";
@@ -18,9 +17,6 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 const PROMETHEUS: &str = "text/plain; version=0.0.4; charset=utf-8";
 /// As in Go.
 const CPU_SECONDS: u64 = 30;
-/// Far fewer than there may be connections, so that waiting profiles can't crowd out a scrape.
-const MOST_WAITING: usize = 8;
-static WAITING: Semaphore = Semaphore::const_new(MOST_WAITING);
 
 const PATHS: &str = "\
 /metrics                         OpenMetrics, or Prometheus's text format
@@ -93,13 +89,12 @@ async fn wait(
         };
         return Err(refusal(StatusCode::BAD_REQUEST, &reason).into());
     }
-    if let Some(seconds) = seconds {
-        let Ok(_turn) = WAITING.try_acquire() else {
-            lock(&shared.metrics).refused_requests.inc();
-            let reason = format!("{MOST_WAITING} profiles are being taken already; try later");
-            return Err(refusal(StatusCode::SERVICE_UNAVAILABLE, &reason).into());
-        };
-        tokio::time::sleep(Duration::from_secs(seconds)).await;
+    if let Some(seconds) = seconds
+        && !shared.waiting.wait(Duration::from_secs(seconds)).await
+    {
+        lock(&shared.metrics).refused_requests.inc();
+        let reason = format!("{MOST_WAITING} profiles that end sooner are being taken; try later");
+        return Err(refusal(StatusCode::SERVICE_UNAVAILABLE, &reason).into());
     }
     Ok(seconds)
 }
@@ -119,7 +114,7 @@ fn index(watch: &Watch) -> Result<Answer> {
             writeln!(page, "  {}", show::text(line))?;
         }
     }
-    for note in watch.recent.carried_to(u64::MAX).notes {
+    for note in watch.recent.held_at(u64::MAX).notes {
         writeln!(page, "\nNote: {}", show::text(&note))?;
     }
     Ok(answer(TEXT, page))

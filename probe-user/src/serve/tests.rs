@@ -1,4 +1,4 @@
-use std::{fs, io::Write, path::Path, time::SystemTime};
+use std::{fs, io::Write, os::unix::fs::MetadataExt, path::Path, time::SystemTime};
 
 use super::{functions::MOST_FUNCTIONS, *};
 use crate::{
@@ -78,6 +78,7 @@ fn an_incident_late_in_a_capture_stands_on_its_own() {
 
     let [name] = &names_in(folder.path())[..] else { panic!("{:?}", names_in(folder.path())) };
     assert!(name.ends_with("Z-gc-thrash.gcprobe"), "{name}");
+    assert_eq!(fs::metadata(folder.path().join(name)).unwrap().mode() & 0o777, 0o600);
     let run = read(&folder.path().join(name));
     let finding = &run.findings()[0];
     assert_eq!((finding.function.as_deref(), finding.began_ns), (Some("fill"), 60 * SECOND_NS));
@@ -138,6 +139,18 @@ fn the_calm_before_a_storm_gives_way_to_it_even_in_a_folder_that_was_removed() {
 }
 
 #[test]
+fn the_verdict_goes_from_unseen_to_clear_to_found() {
+    let (mut server, mut scenario) = (server(None), Scenario::default());
+    let site = scenario.site("boehm", "GC_malloc", "fill");
+    for (collecting_percent, verdict) in [(0, "unseen"), (0, "clear"), (90, "found")] {
+        server.add(second(&mut scenario, site, collecting_percent));
+        let text = lock(&server.shared.metrics).scrape(true).unwrap();
+        assert!(text.contains(&format!("gcprobe_verdict{{verdict=\"{verdict}\"}} 1")), "{text}");
+        assert_eq!(text.contains("gcprobe_unseen{what=\"enough time\"} 1"), verdict == "unseen");
+    }
+}
+
+#[test]
 fn a_series_that_is_new_to_a_scraper_starts_at_zero() {
     let (mut server, mut scenario) = (server(None), Scenario::default());
     let calls = |server: &Server, function: &str| {
@@ -172,4 +185,29 @@ fn labels_stay_few_and_stay_text_and_a_late_storm_still_gets_one() {
     assert!(series.count() <= MOST_FUNCTIONS + 2, "{text}");
     let labels = r#"{function="\"quoted\"\\n\\u{1b}[2J",runtime="glibc",accuracy="estimate"}"#;
     assert!(text.contains(labels) && text.ends_with("# EOF\n"), "{text}");
+}
+
+#[test]
+fn only_the_second_after_a_renewal_is_a_lower_bound() {
+    let mut server = server(None);
+    let capture = |server: &mut Server| {
+        let mut scenario = Scenario::default();
+        let site = scenario.site("boehm", "GC_malloc", "fill < main");
+        (0..3).for_each(|_| _ = server.add(second(&mut scenario, site, 1)));
+    };
+    capture(&mut server);
+    server.renew(header(), Duration::from_millis(500));
+    capture(&mut server);
+    let text = lock(&server.shared.metrics).scrape(true).unwrap();
+    for series in [
+        r#"allocations_total{function="fill",runtime="boehm",accuracy="exact"} 500.0"#,
+        r#"allocations_total{function="fill",runtime="boehm",accuracy="at-least"} 100.0"#,
+        r#"gc_collections_total{runtime="boehm",accuracy="exact"} 50.0"#,
+        r#"gc_collections_total{runtime="boehm",accuracy="at-least"} 10.0"#,
+        "unwatched_seconds_total 0.5",
+    ] {
+        assert!(text.contains(series), "{series} in {text}");
+    }
+    let watch = lock(&server.shared.watch);
+    assert_eq!(Vec::from_iter(watch.allocated.keys()), [&Accuracy::Exact]);
 }

@@ -1,12 +1,12 @@
 //! What is known of the present capture.
 
-use rustc_hash::FxHashMap;
-
 use super::recent::Recent;
 use crate::{
-    diagnose::{Diagnoser, Finding},
-    profile::{Accuracy, Catalog, Header, SiteId, Tick},
+    diagnose::{Assessment, Diagnoser, Finding},
+    profile::{Accuracy, Breakdown, Catalog, Header, Row, SECOND_NS, Selection, Summary, Tick},
 };
+
+const ASSESSED_NS: u64 = 5 * SECOND_NS;
 
 pub struct Watch {
     pub header: Header,
@@ -14,28 +14,21 @@ pub struct Watch {
     /// Present and past, worst first.
     pub findings: Vec<Finding>,
     pub recent: Recent,
-    /// Since the capture began.
-    pub allocated: Allocated,
+    /// Since the capture began. Apart by accuracy, so that no sum ever falls or changes its label.
+    pub allocated: Breakdown<Accuracy>,
     diagnoser: Diagnoser,
 }
-
-/// Calls and bytes. They are kept apart by accuracy, so that no sum ever falls or changes its label.
-#[derive(Default)]
-pub struct Allocated(pub FxHashMap<(SiteId, Accuracy), [u64; 2]>);
 
 pub struct Changes {
     pub began: Vec<Finding>,
     pub ended: Vec<Finding>,
 }
 
-impl Allocated {
-    pub fn add(&mut self, catalog: &Catalog, tick: &Tick) {
-        let accuracy = tick.row_accuracy(catalog);
-        for row in &tick.allocations {
-            let key = (row.site, accuracy(row.thread.pid, row.site, row.accuracy));
-            let [calls, bytes] = self.0.entry(key).or_default();
-            (*calls, *bytes) = (calls.saturating_add(row.calls), bytes.saturating_add(row.bytes));
-        }
+pub fn add_allocations(sums: &mut Breakdown<Accuracy>, catalog: &Catalog, tick: &Tick) {
+    let accuracy = tick.row_accuracy(catalog);
+    for row in &tick.allocations {
+        let sum = sums.entry(accuracy(row.thread.pid, row.site, row.accuracy)).or_default();
+        sum.add(catalog, Row::Allocations(row));
     }
 }
 
@@ -48,7 +41,7 @@ impl Watch {
     pub fn add(&mut self, tick: Tick) -> Changes {
         self.catalog.extend(&tick.new_names);
         self.diagnoser.observe(&self.catalog, &tick);
-        self.allocated.add(&self.catalog, &tick);
+        add_allocations(&mut self.allocated, &self.catalog, &tick);
         self.recent.add(tick);
         let before = std::mem::replace(&mut self.findings, self.diagnoser.findings(&self.catalog));
         let find = |all: &[Finding], id| all.iter().find(|finding| finding.id == id).cloned();
@@ -59,6 +52,16 @@ impl Watch {
                 .map_or(Some(was.clone()), |now| now.ended_ns.and(Some(now)))
         });
         Changes { began: began.cloned().collect(), ended: ended.collect() }
+    }
+
+    /// On the last few seconds.
+    pub fn assessment(&self) -> Assessment {
+        let mut totals = Summary::default();
+        for tick in self.recent.since(self.recent.now_ns().saturating_sub(ASSESSED_NS)) {
+            totals.merge(&Summary::of(&self.catalog, tick, &Selection::default()));
+        }
+        let findings = Vec::from_iter(self.active_findings().cloned());
+        Assessment::of(&self.header, &totals, &findings, false)
     }
 
     pub fn active_findings(&self) -> impl Iterator<Item = &Finding> {

@@ -1,8 +1,11 @@
 //! Figures and names as people read them, the same in findings, the TUI and reports.
 
+mod memory;
+
 use std::{borrow::Cow, time::SystemTime};
 
-use crate::profile::{Accuracy, Frame, Metric};
+pub use self::memory::*;
+use crate::profile::{Accuracy, Frame, Limit, LimitKind, Metric};
 
 /// Text from a target with everything that a terminal would act on written out as an escape.
 pub fn text(untrusted: &str) -> Cow<'_, str> {
@@ -20,6 +23,8 @@ pub fn text(untrusted: &str) -> Cow<'_, str> {
 /// Three significant figures in the largest unit that keeps the value at 1 or more.
 fn scaled(mut value: f64, step: f64, units: &[&str]) -> String {
     let mut unit = 0;
+    // An empty sum is -0.
+    value += 0.0;
     while value >= step - 0.5 && unit + 1 < units.len() {
         value /= step;
         unit += 1;
@@ -54,7 +59,7 @@ pub fn duration(ns: u64) -> String {
 /// `97%`, `1.2%`, from a share of 1.
 pub fn percent(share: f64) -> String {
     let decimals = usize::from(share > 0.0 && share < 0.0995);
-    format!("{:.decimals$}%", share * 100.0)
+    format!("{:.decimals$}%", share * 100.0 + 0.0)
 }
 
 /// `20261225T150644Z`
@@ -77,7 +82,7 @@ pub fn marked(accuracy: Accuracy, figure: impl AsRef<str>) -> String {
 
 /// The mark for a ratio of two counts. Two lower bounds give no bound, only an estimate.
 pub fn share_mark(accuracy: Accuracy) -> &'static str {
-    mark(accuracy.min(Accuracy::Estimate))
+    mark(Accuracy::derived([accuracy]))
 }
 
 pub fn ratio(part: u64, whole: u64) -> f64 {
@@ -90,6 +95,14 @@ pub fn amount(metric: Metric, value: f64) -> String {
         Metric::Bytes | Metric::Live => bytes(value),
         Metric::Calls => count(value),
         Metric::Pause | Metric::Lookup | Metric::Cpu => duration(value as u64),
+    }
+}
+
+/// Its value: `100 MiB`, `25`.
+pub fn limit(limit: &Limit) -> String {
+    match limit.kind {
+        LimitKind::GrowthPercent => limit.value.to_string(),
+        _ => bytes(limit.value as f64),
     }
 }
 
@@ -139,6 +152,12 @@ pub fn frame(frame: &Frame) -> String {
     }
 }
 
+/// `… 12 frames, from doFilter to run`. Not yet passed through `text`.
+pub fn fold(frames: &[&Frame]) -> String {
+    let name = |frame: Option<&&Frame>| frame.map_or("".into(), |it| it.function.clone());
+    format!("… {} frames, from {} to {}", frames.len(), name(frames.first()), name(frames.last()))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -151,6 +170,7 @@ mod tests {
         assert_eq!(count(100.0), "100");
         assert_eq!(duration(6_100_000), "6.1 ms");
         assert_eq!(percent(0.012), "1.2%");
+        assert_eq!([percent(-0.0), bytes(-0.0)], ["0%", "0 B"]);
     }
 
     #[test]

@@ -12,7 +12,10 @@ use proptest::{
 };
 
 use super::lines::Lines;
-use crate::runtimes::{Module, Modules, Wanted};
+use crate::{
+    elf::arch,
+    runtimes::{Module, Modules, ProbeOptions},
+};
 
 /// An allocator and a loader in a few functions, with inlining, a tail call and an IFUNC.
 const LIBRARY: &str = r#"
@@ -43,7 +46,7 @@ fn build(file_name: &str, source: &str, flags: &[&str]) -> Vec<u8> {
 }
 
 fn examine(path: &Path) -> Option<Arc<Module>> {
-    let mut modules = Modules::new(Wanted { frees: true, ..Wanted::default() });
+    let mut modules = Modules::new(ProbeOptions { frees: true, ..ProbeOptions::default() });
     // Whatever the environment says, no server is asked.
     modules.debug_files = Default::default();
     modules.of_program(path).ok()?.into_iter().next()
@@ -77,7 +80,8 @@ fn functions(bytes: &[u8]) -> Vec<Range<u64>> {
 
 fn is_whole_instructions(bytes: &[u8], stretch: Range<u64>) -> bool {
     let code = bytes.get(stretch.start as usize..stretch.end as usize);
-    code.is_some_and(|code| iced_x86::Decoder::new(64, code, 0).iter().all(|it| !it.is_invalid()))
+    let decoded_bytes = |code| arch::decode(code, 0).last().map_or(0, |last| last.end());
+    code.is_some_and(|code| decoded_bytes(code) == code.len() as u64)
 }
 
 /// Gives the number of traps, each of which has been checked.

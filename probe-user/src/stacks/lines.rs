@@ -1,10 +1,17 @@
 //! The function, file and line at an address, with the functions that were inlined there.
 
+use std::cell::RefCell;
+
+use rustc_hash::FxHashMap;
+
 use super::dwarf::Dwarf;
 use crate::{
     elf::{Rule, demangle},
     profile::{Frame, FrameKind, Name},
-    runtimes::{Module, Work, is_standard_library, is_wrapper},
+    runtimes::{
+        Module, Work, is_go_library, is_installed_library, is_own_allocator, is_standard_library,
+        is_wrapper,
+    },
 };
 
 /// Deeper inlining than this is a damaged file.
@@ -13,6 +20,8 @@ const MAX_INLINED: usize = 64;
 pub struct Lines {
     path: Name,
     dwarf: Option<Dwarf>,
+    /// By their starts, since finding a function's callers reads all of the code.
+    allocators: RefCell<FxHashMap<u64, bool>>,
 }
 
 impl Lines {
@@ -32,7 +41,11 @@ impl Lines {
     }
 
     pub fn of_symbols(module: &Module) -> Self {
-        Self { path: module.binary.path.to_string_lossy().into(), dwarf: None }
+        Self {
+            path: module.binary.path.to_string_lossy().into(),
+            dwarf: None,
+            allocators: RefCell::default(),
+        }
     }
 
     /// Innermost first, and never empty.
@@ -41,7 +54,9 @@ impl Lines {
         if let Some(frames) = module.table.as_ref().and_then(|table| table.frames(address)) {
             let placed = |frame: Frame| {
                 let work = if frame.inlined { module.work_of(&frame.function) } else { work };
-                let kind = work.map_or(FrameKind::Program, Work::frame_kind);
+                let is_library = frame.kind == FrameKind::Program && is_go_library(&frame.function);
+                let kind = if is_library { FrameKind::Library } else { frame.kind };
+                let kind = work.map_or(kind, Work::frame_kind);
                 Frame { module: Some(self.path.clone()), kind, ..frame }
             };
             return frames.into_iter().map(placed).collect();
@@ -52,10 +67,12 @@ impl Lines {
         if let Some(symbol) = module.function_name(address) {
             outer.function = demangle(symbol).into();
         }
-        if let Some(Rule::Caller { interrupted: true, .. }) = module.binary.frames.rule(address) {
+        let rule = module.binary.frames.rule(address).or_else(|| module.binary.stub_rule(address));
+        if let Some(Rule::Caller { interrupted: true, .. }) = rule {
             outer.function = "(signal)".into();
         }
         frames.push(Frame { inlined: false, ..outer });
+        let is_allocator = work.is_none() && self.is_in_allocator(module, address);
         for frame in &mut frames {
             if frame.function.is_empty() {
                 // A call keeps its own address, for addr2line. Elsewhere one name a function
@@ -71,10 +88,22 @@ impl Lines {
                 Some(kind) => kind,
                 None if is_standard_library(&module.binary.file_name()) => FrameKind::Wrapper,
                 None if is_wrapper(&frame.function, frame.file.as_deref()) => FrameKind::Wrapper,
+                None if is_allocator => FrameKind::Allocator,
+                None if is_installed_library(&module.binary) => FrameKind::Library,
                 None => FrameKind::Program,
             };
         }
         frames
+    }
+
+    fn is_in_allocator(&self, module: &Module, address: u64) -> bool {
+        let binary = &module.binary;
+        let symbol = binary.symbols.covering(address);
+        symbol.filter(|_| !is_standard_library(&binary.file_name())).is_some_and(|symbol| {
+            let start = symbol.addresses.start;
+            let examine = || is_own_allocator(binary, &demangle(symbol.name), start);
+            *self.allocators.borrow_mut().entry(start).or_insert_with(examine)
+        })
     }
 
     fn dwarf_frames(&self, address: u64) -> Option<Vec<Frame>> {

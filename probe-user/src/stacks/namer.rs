@@ -11,13 +11,13 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::{
-    RawSite, SpotId,
+    LocationId, RawSite,
     line_tables::LineTables,
     table::{Place, RawStack},
 };
 use crate::{
     elf::demangle,
-    profile::{Catalog, Frame, FrameId, Live, Name, Site, SiteId, Stack, StackId, Tick},
+    profile::{Basis, Catalog, Frame, FrameId, Live, Name, Site, SiteId, Stack, StackId, Tick},
     runtimes::Module,
 };
 
@@ -48,14 +48,15 @@ pub struct Namer {
     stacks: IndexSet<Stack, FxBuildHasher>,
     sites: IndexSet<Site, FxBuildHasher>,
     // By raw number.
-    spots: Vec<NamedSpot>,
+    locations: Vec<NamedLocation>,
     stack_ids: Vec<(StackId, Option<Name>)>,
     site_ids: Vec<SiteId>,
     /// The latest row of each raw site, under the site that it became.
     live: FxHashMap<(u32, SiteId), FxHashMap<SiteId, Live>>,
 }
 
-struct NamedSpot {
+#[derive(Clone)]
+struct NamedLocation {
     frames: Box<[FrameId]>,
     /// For a return address, where to look at the call.
     call: Option<(Weak<Module>, u64)>,
@@ -84,15 +85,15 @@ impl Namer {
         self.lines.begin_tick();
         if self.lines.are_all_read() {
             let again = std::mem::take(&mut self.provisional);
-            self.spots.truncate(self.spots.len() - again.places.len());
+            self.locations.truncate(self.locations.len() - again.places.len());
             self.stack_ids.truncate(self.stack_ids.len() - again.stacks.len());
             self.site_ids.truncate(self.site_ids.len() - again.sites.len());
             unnamed = again.followed_by(unnamed);
         }
         let new = &mut tick.new_names;
         for place in &unnamed.places {
-            let spot = self.name_place(place, new);
-            self.spots.push(spot);
+            let location = self.name_place(place, new);
+            self.locations.push(location);
         }
         for stack in &unnamed.stacks {
             let named = self.name_stack(stack, new);
@@ -136,13 +137,24 @@ impl Namer {
         })
     }
 
-    fn name_place(&mut self, place: &Place, new: &mut Catalog) -> NamedSpot {
+    fn name_place(&mut self, place: &Place, new: &mut Catalog) -> NamedLocation {
         match place {
             Place::Named(frame) => {
                 let id = FrameId(intern(&mut self.frames, &mut new.frames, frame.clone()));
-                NamedSpot { frames: [id].into(), call: None }
+                NamedLocation { frames: [id].into(), call: None }
             }
-            &Place::Code { ref module, address, is_return } => NamedSpot {
+            &Place::Pending { ref examination, file_offset, is_return } => {
+                let module = examination.wait(Duration::MAX).and_then(Result::ok).flatten();
+                let place = module.and_then(|module| {
+                    let address = module.binary.code_address(file_offset)?;
+                    Some(Place::Code { module, address, is_return })
+                });
+                match place {
+                    Some(place) => self.name_place(&place, new),
+                    None => self.locations[LocationId::GENERATED.0 as usize].clone(),
+                }
+            }
+            &Place::Code { ref module, address, is_return } => NamedLocation {
                 frames: self.frames_at(module, address, is_return, new).into(),
                 call: is_return.then(|| (Arc::downgrade(module), address + 1)),
             },
@@ -171,14 +183,16 @@ impl Namer {
 
     /// Also gives the name of the function that the innermost frame called.
     fn name_stack(&mut self, raw: &RawStack, new: &mut Catalog) -> (StackId, Option<Name>) {
-        let truncated = raw.spots.last() == Some(&SpotId::TRUNCATED);
+        let truncated = raw.locations.last() == Some(&LocationId::TRUNCATED);
         // With no frame at all, the marker stands in for one.
-        let spots = &raw.spots[..(raw.spots.len() - usize::from(truncated)).max(1)];
+        let locations = &raw.locations[..(raw.locations.len() - usize::from(truncated)).max(1)];
         let (mut frames, called) = match raw.is_caller {
-            true => self.follow_call(spots[0], new).unwrap_or_default(),
+            true => self.follow_call(locations[0], new).unwrap_or_default(),
             false => Default::default(),
         };
-        frames.extend(spots.iter().flat_map(|spot| &self.spots[spot.0 as usize].frames));
+        frames.extend(
+            locations.iter().flat_map(|location| &self.locations[location.0 as usize].frames),
+        );
         (StackId(intern(&mut self.stacks, &mut new.stacks, Stack { frames, truncated })), called)
     }
 
@@ -186,10 +200,10 @@ impl Namer {
     /// stack. Its caller's call instruction still names it.
     fn follow_call(
         &mut self,
-        spot: SpotId,
+        location: LocationId,
         new: &mut Catalog,
     ) -> Option<(Vec<FrameId>, Option<Name>)> {
-        let (module, return_address) = self.spots[spot.0 as usize].call.clone()?;
+        let (module, return_address) = self.locations[location.0 as usize].call.clone()?;
         let module = module.upgrade()?;
         let callee = module.binary.callee(return_address)?;
         let is_probed = |start| module.probes.iter().any(|located| located.address == start);
@@ -207,14 +221,23 @@ impl Namer {
     /// A `Live` row replaces the one before, so the raw sites of one site must be added up.
     fn merge_live(&mut self, tick: &Tick) -> Vec<Live> {
         let mut changed = IndexSet::<_, FxBuildHasher>::default();
-        for row in &tick.live {
+        // A site gets another number once its lines have been read, and its blocks go along.
+        let mut moved = Vec::new();
+        for (&key, parts) in &mut self.live {
+            for (_, row) in parts.extract_if(|raw, _| self.site_ids[raw.0 as usize] != key.1) {
+                changed.insert(key);
+                moved.push(row);
+            }
+        }
+        for row in moved.iter().chain(&tick.live) {
             let key = (row.pid, self.site_ids[row.site.0 as usize]);
             self.live.entry(key).or_default().insert(row.site, row.clone());
             changed.insert(key);
         }
         let merged = changed.into_iter().map(|(pid, site)| {
-            let mut sum = Live { site, pid, ..Live::default() };
+            let mut sum = Live { site, pid, basis: Basis::Unknown, ..Live::default() };
             for part in self.live.entry((pid, site)).or_default().values_mut() {
+                sum.basis = sum.basis.max(part.basis);
                 sum.bytes += part.bytes;
                 sum.blocks += part.blocks;
                 sum.peak_bytes += std::mem::replace(&mut part.peak_bytes, part.bytes);
@@ -225,5 +248,53 @@ impl Namer {
         let merged = merged.collect();
         self.live.retain(|&(pid, _), _| tick.processes.iter().any(|process| process.pid == pid));
         merged
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use gcprobe_ebpf::{Register, Registers};
+
+    use super::*;
+    use crate::{
+        runtimes::{Code, Modules, Step},
+        stacks::{AddressSpace, Ending, Snapshot, Stacks, Walk},
+        target::Process,
+    };
+
+    #[inline(never)]
+    fn sampled_too_early() -> u64 {
+        sampled_too_early as *const () as u64
+    }
+
+    /// This test's own binary takes long enough to examine.
+    #[test]
+    fn code_that_is_hit_before_its_file_is_examined_still_gets_its_name() {
+        let (process, ip) = (Process::open(std::process::id()).unwrap(), sampled_too_early());
+        let mappings = process.mappings().unwrap();
+        let mapping = mappings.iter().find(|it| it.addresses.contains(&ip)).unwrap();
+        let (mut modules, mut space) = (Modules::default(), AddressSpace::default());
+        modules.stop_blocking().unwrap();
+        let code = modules.mapped(&process, mapping, Duration::ZERO);
+        assert!(matches!(code, Code::Pending(_)));
+        space.map(mapping, &code);
+
+        let (mut stacks, mut walk, mut registers) =
+            (Stacks::new(), Walk::default(), Registers::default());
+        registers.0[usize::from(Register::IP.0)] = ip;
+        let snapshot = Snapshot { registers: &registers, stack: &[], stack_depth: None };
+        let ending = walk.unwind(&mut stacks, &space, &snapshot, |_, _| Step::NotMine);
+        assert_eq!(ending, Ending::Unexamined);
+        stacks.stack(&walk.locations, false);
+
+        // Without patience it does not wait for this binary's lines.
+        let tick = Namer::new(Some(Duration::ZERO)).name(Tick::default(), stacks.take_unnamed());
+        let Catalog { stacks, frames, .. } = tick.new_names;
+        let stack = stacks.last().unwrap();
+        let function = &frames[stack.frames.last().unwrap().0 as usize].function;
+        assert!(function.ends_with("sampled_too_early") && stack.truncated, "{function}");
+        assert!(
+            modules.collect_examined() && space.pending().all(|(_, it)| it.outcome().is_some())
+        );
     }
 }

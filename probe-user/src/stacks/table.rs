@@ -2,7 +2,10 @@
 //!
 //! Every table is bounded. What finds no room becomes the `(other)` stack, so totals stay right.
 
-use std::{hash::BuildHasher, sync::Arc};
+use std::{
+    hash::{BuildHasher, Hasher},
+    sync::Arc,
+};
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -11,19 +14,19 @@ use super::Unnamed;
 use crate::{
     elf::Rule,
     profile::{Frame, FrameKind, Name, ProbeId, RuntimeId, SiteId, StackId},
-    runtimes::{Class, Module, ModuleId, Runtime, Work},
+    runtimes::{Class, Examination, Module, ModuleId, Runtime, Work},
 };
 
-const MAX_SPOTS: usize = 500_000;
+const MAX_LOCATIONS: usize = 500_000;
 const MAX_STACKS: usize = 250_000;
 /// Of all stacks together.
 const MAX_FRAMES: usize = 5_000_000;
 
 /// One place in the code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct SpotId(pub(super) u32);
+pub struct LocationId(pub(super) u32);
 
-impl SpotId {
+impl LocationId {
     const OTHER: Self = Self(0);
     const LOST: Self = Self(1);
     pub(super) const GENERATED: Self = Self(2);
@@ -33,13 +36,13 @@ impl SpotId {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Spot {
+pub struct Location {
     pub rule: Option<Rule>,
     pub class: Class,
     pub module: Option<ModuleId>,
 }
 
-/// What the namer needs to know of a spot.
+/// What the namer needs to know of a location.
 pub enum Place {
     /// `address` is within the instruction: one before a return address.
     Code {
@@ -47,15 +50,22 @@ pub enum Place {
         address: u64,
         is_return: bool,
     },
+    /// The same, in a file that was still being examined.
+    Pending {
+        examination: Arc<Examination>,
+        file_offset: u64,
+        is_return: bool,
+    },
     Named(Frame),
 }
 
-/// The same for stacks that may be one, but were cut off at different depths.
+/// The same for stacks that may be one, but were cut off at different depths, or have other calls
+/// inlined since a JIT compiled them again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Likeness(pub u64);
+pub struct StackKey(pub u64);
 
 pub struct RawStack {
-    pub spots: Arc<[SpotId]>,
+    pub locations: Arc<[LocationId]>,
     /// It was cut to start at the caller of a runtime's function.
     pub is_caller: bool,
 }
@@ -71,10 +81,14 @@ pub struct RawSite {
 
 /// The ids that it hands out are raw ones, which the namer replaces.
 pub struct Stacks {
-    spots: Vec<Spot>,
-    spot_ids: FxHashMap<(ModuleId, u64, bool), SpotId>,
-    named_spots: FxHashMap<Frame, SpotId>,
-    stacks: IndexMap<Arc<[SpotId]>, (), FxBuildHasher>,
+    locations: Vec<Location>,
+    /// Each location's part of a `StackKey`.
+    location_keys: Vec<u64>,
+    location_ids: FxHashMap<(ModuleId, u64, bool), LocationId>,
+    /// By file offset rather than by address.
+    pending_ids: FxHashMap<(ModuleId, u64, bool), LocationId>,
+    named_locations: FxHashMap<Frame, LocationId>,
+    stacks: IndexMap<Arc<[LocationId]>, (), FxBuildHasher>,
     frame_count: usize,
     indirect_calls: FxHashMap<(ModuleId, u64), bool>,
     sites: FxHashMap<(StackId, RuntimeId, Option<Name>), SiteId>,
@@ -87,9 +101,11 @@ impl Stacks {
 
     pub fn new() -> Self {
         let mut table = Self {
-            spots: Vec::new(),
-            spot_ids: FxHashMap::default(),
-            named_spots: FxHashMap::default(),
+            locations: Vec::new(),
+            location_keys: Vec::new(),
+            location_ids: FxHashMap::default(),
+            pending_ids: FxHashMap::default(),
+            named_locations: FxHashMap::default(),
             stacks: IndexMap::default(),
             frame_count: 0,
             indirect_calls: FxHashMap::default(),
@@ -100,73 +116,102 @@ impl Stacks {
         for (function, kind) in [
             (Frame::OTHER, program),
             (Frame::LOST, program),
-            ("(generated code)", wrapper),
+            (Frame::GENERATED, wrapper),
             ("(unknown)", wrapper),
             ("(freed code)", program),
         ] {
-            table.add_spot(
-                Spot::default(),
+            table.add_location(
+                Location::default(),
                 Place::Named(Frame { function: function.into(), kind, ..Frame::default() }),
             );
         }
-        table.stack(&[SpotId::OTHER], false);
-        table.stack(&[SpotId::LOST], false);
+        table.stack(&[LocationId::OTHER], false);
+        table.stack(&[LocationId::LOST], false);
         table
     }
 
     pub fn is_half_full(&self) -> bool {
         let stacks = self.stacks.len().max(self.sites.len());
         stacks > MAX_STACKS / 2
-            || self.spots.len() > MAX_SPOTS / 2
+            || self.locations.len() > MAX_LOCATIONS / 2
             || self.frame_count > MAX_FRAMES / 2
     }
 
-    fn add_spot(&mut self, spot: Spot, place: Place) -> SpotId {
-        self.spots.push(spot);
+    fn add_location(&mut self, location: Location, place: Place) -> LocationId {
+        self.location_keys.push(match &place {
+            Place::Named(frame) => {
+                FxBuildHasher.hash_one(Frame { inlined: false, ..frame.clone() })
+            }
+            _ => self.locations.len() as u64,
+        });
+        self.locations.push(location);
         self.unnamed.places.push(place);
-        SpotId(self.spots.len() as u32 - 1)
+        LocationId(self.locations.len() as u32 - 1)
     }
 
-    pub fn spot(&self, id: SpotId) -> &Spot {
-        &self.spots[id.0 as usize]
+    pub fn location(&self, id: LocationId) -> &Location {
+        &self.locations[id.0 as usize]
     }
 
-    pub(super) fn spot_in(
+    pub(super) fn location_in(
         &mut self,
         module: &Arc<Module>,
         address: u64,
         is_return: bool,
-    ) -> SpotId {
+    ) -> LocationId {
         let key = (module.id, address, is_return);
-        if let Some(&id) = self.spot_ids.get(&key) {
+        if let Some(&id) = self.location_ids.get(&key) {
             return id;
         }
-        if self.spots.len() >= MAX_SPOTS {
-            return SpotId::OTHER;
+        if self.locations.len() >= MAX_LOCATIONS {
+            return LocationId::OTHER;
         }
         let rule = module.rule(address);
-        let spot = Spot { rule, class: module.class(address), module: Some(module.id) };
-        let id = self.add_spot(spot, Place::Code { module: module.clone(), address, is_return });
-        self.spot_ids.insert(key, id);
+        let location = Location { rule, class: module.class(address), module: Some(module.id) };
+        let id =
+            self.add_location(location, Place::Code { module: module.clone(), address, is_return });
+        self.location_ids.insert(key, id);
+        id
+    }
+
+    /// Nothing is known of it yet, but the namer can wait for its name.
+    pub(super) fn pending_location(
+        &mut self,
+        examination: &Arc<Examination>,
+        file_offset: u64,
+        is_return: bool,
+    ) -> LocationId {
+        let key = (examination.id, file_offset, is_return);
+        if let Some(&id) = self.pending_ids.get(&key) {
+            return id;
+        }
+        if self.locations.len() >= MAX_LOCATIONS {
+            return LocationId::OTHER;
+        }
+        let location = Location { module: Some(examination.id), ..Location::default() };
+        let place = Place::Pending { examination: examination.clone(), file_offset, is_return };
+        let id = self.add_location(location, place);
+        self.pending_ids.insert(key, id);
         id
     }
 
     /// A frame that a runtime has named itself.
-    pub fn named_spot(&mut self, frame: Frame, work: Option<Work>) -> SpotId {
-        if let Some(&id) = self.named_spots.get(&frame) {
+    pub fn named_location(&mut self, frame: Frame, work: Option<Work>) -> LocationId {
+        if let Some(&id) = self.named_locations.get(&frame) {
             return id;
         }
-        if self.spots.len() >= MAX_SPOTS {
-            return SpotId::OTHER;
+        if self.locations.len() >= MAX_LOCATIONS {
+            return LocationId::OTHER;
         }
-        let spot = Spot { class: Class { work, ..Class::default() }, ..Spot::default() };
-        let id = self.add_spot(spot, Place::Named(frame.clone()));
-        self.named_spots.insert(frame, id);
+        let location =
+            Location { class: Class { work, ..Class::default() }, ..Location::default() };
+        let id = self.add_location(location, Place::Named(frame.clone()));
+        self.named_locations.insert(frame, id);
         id
     }
 
     pub(super) fn follows_indirect_call(&mut self, module: &Module, address: u64) -> bool {
-        if self.indirect_calls.len() >= MAX_SPOTS {
+        if self.indirect_calls.len() >= MAX_LOCATIONS {
             self.indirect_calls.clear();
         }
         *self
@@ -175,25 +220,32 @@ impl Stacks {
             .or_insert_with(|| module.binary.follows_indirect_call(address))
     }
 
-    /// `spots` is not empty.
-    pub fn stack(&mut self, spots: &[SpotId], is_caller: bool) -> StackId {
-        if let Some(index) = self.stacks.get_index_of(spots) {
+    /// `locations` is not empty.
+    pub fn stack(&mut self, locations: &[LocationId], is_caller: bool) -> StackId {
+        if let Some(index) = self.stacks.get_index_of(locations) {
             return StackId(index as u32);
         }
         if self.stacks.len() >= MAX_STACKS || self.frame_count >= MAX_FRAMES {
             return Self::OTHER;
         }
-        let spots: Arc<[SpotId]> = spots.into();
-        self.frame_count += spots.len();
-        self.unnamed.stacks.push(RawStack { spots: spots.clone(), is_caller });
-        StackId(self.stacks.insert_full(spots, ()).0 as u32)
+        let locations: Arc<[LocationId]> = locations.into();
+        self.frame_count += locations.len();
+        self.unnamed.stacks.push(RawStack { locations: locations.clone(), is_caller });
+        StackId(self.stacks.insert_full(locations, ()).0 as u32)
     }
 
-    pub fn likeness(&self, stack: StackId) -> Likeness {
+    pub fn stack_key(&self, stack: StackId) -> StackKey {
         const COMPARED_FRAMES: usize = 32;
-        let spots = self.stacks.get_index(stack.0 as usize).map_or(&[][..], |(spots, ())| spots);
-        let inner = spots.get(..COMPARED_FRAMES).filter(|_| spots.ends_with(&[SpotId::TRUNCATED]));
-        Likeness(inner.map_or(stack.0.into(), |inner| FxBuildHasher.hash_one(inner)))
+        let locations =
+            self.stacks.get_index(stack.0 as usize).map_or(&[][..], |(locations, ())| locations);
+        let inner = locations
+            .get(..COMPARED_FRAMES)
+            .filter(|_| locations.ends_with(&[LocationId::TRUNCATED]));
+        let mut hasher = FxBuildHasher.build_hasher();
+        for location in inner.unwrap_or(locations) {
+            hasher.write_u64(self.location_keys[location.0 as usize]);
+        }
+        StackKey(hasher.finish())
     }
 
     /// A site is a stack in one runtime, whichever of its probes saw it first.

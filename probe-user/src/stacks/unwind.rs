@@ -2,9 +2,12 @@
 
 use gcprobe_ebpf::{MAX_STACK_BYTES, Register, Registers};
 
-use super::{AddressSpace, SpotId, Stacks};
+use super::{AddressSpace, LocationId, Stacks};
 use crate::{
-    elf::{Rule, Slot, x86::FRAME_REGISTERS},
+    elf::{
+        Rule, Slot,
+        arch::{self, BY_FRAME_POINTER, FRAME_REGISTERS},
+    },
     profile::Frame,
     runtimes::{Activation, FrameToken, Step, Unwinding, Work},
 };
@@ -19,7 +22,7 @@ pub struct Snapshot<'a> {
     pub registers: &'a Registers,
     /// From the stack pointer up.
     pub stack: &'a [u8],
-    /// How far above the stack pointer the return address is, where a trap's place tells.
+    /// How far the stack has grown since the call, where a trap's place tells.
     pub stack_depth: Option<u64>,
 }
 
@@ -32,13 +35,15 @@ pub enum Ending {
     OutOfBytes,
     /// At code that says nothing about its caller, or at `MAX_DEPTH`.
     Stuck,
+    /// In a file that is still being examined.
+    Unexamined,
 }
 
 /// Reused from walk to walk.
 #[derive(Default)]
 pub struct Walk {
     /// Innermost first, and never empty.
-    pub spots: Vec<SpotId>,
+    pub locations: Vec<LocationId>,
     /// No byte at or above this address was needed.
     pub reached: u64,
 }
@@ -51,19 +56,10 @@ struct Cursor {
     registers: [u64; 3],
 }
 
-const SP: u8 = 0;
-const FRAME_POINTER: u8 = 1;
-
-/// For code without an unwind entry. JIT compilers mostly keep frame pointers.
-const BY_FRAME_POINTER: Rule = Rule::Caller {
-    cfa: Slot::Sum(FRAME_POINTER, 16),
-    return_address: Slot::AtCfa(-8),
-    saved: [Slot::AtCfa(-16), Slot::Unchanged],
-    interrupted: false,
-};
+pub(super) const SP: u8 = 0;
 
 impl Walk {
-    /// `inspect` is offered each frame whose code is in no file.
+    /// `inspect` is offered each frame whose code is in no file, or is a builtin.
     pub fn unwind(
         &mut self,
         table: &mut Stacks,
@@ -74,14 +70,28 @@ impl Walk {
         let registers =
             FRAME_REGISTERS.map(|(_, register)| snapshot.registers.get(register).unwrap_or(0));
         let mut cursor = Cursor { ip: snapshot.registers.ip(), is_return: false, registers };
-        self.spots.clear();
+        self.locations.clear();
         self.reached = snapshot.registers.sp();
         let ending = loop {
             // A call may be the last instruction of its function.
             let address = cursor.ip.wrapping_sub(cursor.is_return.into());
             let Some(region) = space.region(address) else { break Ending::Stuck };
-            if region.module.is_none() {
-                let inspected = Inspected { walk: self, table, snapshot, ending: Ending::Stuck };
+            if let Some((examination, mapping)) = &region.pending {
+                let file_offset = mapping.file_offset_of(address);
+                self.locations.push(table.pending_location(
+                    examination,
+                    file_offset,
+                    cursor.is_return,
+                ));
+                break Ending::Unexamined;
+            }
+            let location =
+                region.module.as_ref().map_or(LocationId::GENERATED, |(module, bias)| {
+                    table.location_in(module, address.wrapping_sub(*bias), cursor.is_return)
+                });
+            if region.module.is_none() || table.location(location).class.is_builtin {
+                let ending = Ending::Stuck;
+                let inspected = Inspected { walk: self, table, space, snapshot, ending };
                 match inspected.step(&cursor, &mut inspect) {
                     Some(Ok(caller)) => {
                         cursor = caller;
@@ -91,29 +101,30 @@ impl Walk {
                     None => {}
                 }
             }
-            let spot = region.module.as_ref().map_or(SpotId::GENERATED, |(module, bias)| {
-                table.spot_in(module, address.wrapping_sub(*bias), cursor.is_return)
-            });
-            let known_depth = snapshot.stack_depth.filter(|_| self.spots.is_empty());
-            if spot != SpotId::GENERATED || self.spots.last() != Some(&spot) {
-                self.spots.push(spot);
+            let known_depth = snapshot.stack_depth.filter(|_| self.locations.is_empty());
+            if location != LocationId::GENERATED || self.locations.last() != Some(&location) {
+                self.locations.push(location);
             }
-            let rule =
-                known_depth.map(at_depth).or(table.spot(spot).rule).unwrap_or(BY_FRAME_POINTER);
-            let mut caller = self.step(snapshot, &cursor, rule);
-            if spot == SpotId::GENERATED
+            let described = table.location(location).rule;
+            let rule = known_depth.map(|depth| arch::at_trap(depth, described)).or(described);
+            let mut caller = self.step(snapshot, &cursor, rule.unwrap_or(BY_FRAME_POINTER));
+            // A fiber's first function was never called, and its fresh stack holds no return address.
+            if rule.is_some() && caller.is_ok_and(|caller| caller.ip == 0) {
+                break Ending::Whole;
+            }
+            if location == LocationId::GENERATED
                 && !caller.is_ok_and(|caller| space.region(caller.ip).is_some())
             {
                 caller = self.search_for_caller(table, space, snapshot, &cursor).map_or(caller, Ok);
             }
             match caller {
-                Ok(_) if self.spots.len() >= MAX_DEPTH => break Ending::Stuck,
+                Ok(_) if self.locations.len() >= MAX_DEPTH => break Ending::Stuck,
                 Ok(caller) => cursor = caller,
                 Err(ending) => break ending,
             }
         };
-        if ending != Ending::Whole {
-            self.spots.push(SpotId::TRUNCATED);
+        if ending != Ending::Whole || self.locations.is_empty() {
+            self.locations.push(LocationId::TRUNCATED);
         }
         ending
     }
@@ -130,7 +141,7 @@ impl Walk {
         let [sp, saved @ ..] = frame.registers;
         (0..SEARCHED_WORDS).find_map(|index| {
             let slot = sp.checked_add(index * WORD)?;
-            let ip = self.read(snapshot, slot).ok()?;
+            let ip = arch::unsigned(self.read(snapshot, slot).ok()?);
             let (module, address) = space.locate(ip)?;
             let candidate =
                 Cursor { ip, is_return: true, registers: [slot + WORD, saved[0], saved[1]] };
@@ -149,10 +160,10 @@ impl Walk {
     ) -> bool {
         for _ in 0..MAX_DEPTH {
             let place = space.locate(frame.ip.wrapping_sub(frame.is_return.into()));
-            let spot =
-                place.map(|(module, address)| table.spot_in(module, address, frame.is_return));
-            match spot
-                .and_then(|spot| table.spot(spot).rule)
+            let location =
+                place.map(|(module, address)| table.location_in(module, address, frame.is_return));
+            match location
+                .and_then(|location| table.location(location).rule)
                 .map(|rule| self.step(snapshot, &frame, rule))
             {
                 Some(Ok(caller)) => frame = caller,
@@ -178,10 +189,16 @@ impl Walk {
             }
         };
         let cfa = value(cfa, 0)?;
-        if cfa <= frame.registers[usize::from(SP)] {
+        let sp = frame.registers[usize::from(SP)];
+        // A return address is still in its register only where the function has called no other.
+        let leads_on = match return_address {
+            Slot::Sum(..) => !frame.is_return && cfa >= sp,
+            _ => cfa > sp,
+        };
+        if !leads_on {
             return Err(Ending::Stuck);
         }
-        let ip = value(return_address, cfa)?;
+        let ip = arch::unsigned(value(return_address, cfa)?);
         let mut registers = frame.registers;
         registers[usize::from(SP)] = cfa;
         for (register, slot) in registers[1..].iter_mut().zip(saved) {
@@ -208,6 +225,7 @@ impl Walk {
 struct Inspected<'a> {
     walk: &'a mut Walk,
     table: &'a mut Stacks,
+    space: &'a AddressSpace,
     snapshot: &'a Snapshot<'a>,
     /// Why it will have ended, if the runtime gets stuck.
     ending: Ending,
@@ -222,7 +240,7 @@ impl Inspected<'_> {
         let Cursor { ip, is_return, registers: [sp, fp, other] } = *frame;
         Some(match inspect(Activation { ip, is_return, sp, fp }, &mut self) {
             Step::NotMine => return None,
-            Step::Caller(caller) if caller.sp > sp && self.walk.spots.len() < MAX_DEPTH => {
+            Step::Caller(caller) if caller.sp > sp && self.walk.locations.len() < MAX_DEPTH => {
                 let registers = [caller.sp, caller.fp, other];
                 Ok(Cursor { ip: caller.ip, is_return: caller.is_return, registers })
             }
@@ -240,15 +258,15 @@ impl Unwinding for Inspected<'_> {
         self.snapshot.registers.get(register)
     }
 
+    fn is_generated(&self, address: u64) -> bool {
+        self.space.region(address).is_some_and(|it| it.module.is_none() && it.pending.is_none())
+    }
+
     fn intern(&mut self, frame: Frame, work: Option<Work>) -> FrameToken {
-        FrameToken(self.table.named_spot(frame, work).0)
+        FrameToken(self.table.named_location(frame, work).0)
     }
 
     fn push(&mut self, frame: FrameToken) {
-        self.walk.spots.push(SpotId(frame.0));
+        self.walk.locations.push(LocationId(frame.0));
     }
-}
-
-fn at_depth(stack_depth: u64) -> Rule {
-    Rule::by_stack_pointer((stack_depth + WORD) as i32, [Slot::Unchanged; 2])
 }

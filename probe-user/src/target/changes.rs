@@ -3,7 +3,7 @@
 //! They carry their time, and pids of our own namespace, so even a process that has ended by the
 //! time we look can be put together again.
 
-use std::os::fd::{AsRawFd, RawFd};
+use std::{collections::BTreeMap, os::fd::OwnedFd, sync::Arc};
 
 use anyhow::{Context, Result};
 use zerocopy::FromBytes;
@@ -36,8 +36,10 @@ pub enum Change {
     Overflow,
 }
 
+#[derive(Default)]
 pub struct Changes {
-    rings: Vec<RecordRing>,
+    /// By CPU.
+    rings: BTreeMap<u32, RecordRing>,
 }
 
 #[derive(FromBytes)]
@@ -70,18 +72,31 @@ const RECORD_MMAP2: u32 = 10;
 const MISC_COMM_EXEC: u16 = 1 << 13;
 
 impl Changes {
-    pub fn open() -> Result<Self> {
-        let rings = RecordRing::of_process_changes().context("can't watch for new processes")?;
-        Ok(Self { rings })
+    /// Listens on each CPU that is online and has no working ring, and returns those CPUs.
+    pub fn cover_cpus(&mut self) -> Result<Vec<u32>> {
+        let mut new = Vec::new();
+        for cpu in aya::util::online_cpus().map_err(|(_, error)| error)? {
+            if self.rings.get_mut(&cpu).is_some_and(RecordRing::has_been_on) {
+                continue;
+            }
+            match RecordRing::of_process_changes(cpu) {
+                // It has gone offline again.
+                Err(error) if error.raw_os_error() == Some(libc::ENODEV) => continue,
+                ring => self.rings.insert(cpu, ring.context("can't watch for new processes")?),
+            };
+            new.push(cpu);
+        }
+        Ok(new)
     }
 
-    pub fn descriptors(&self) -> impl Iterator<Item = RawFd> {
-        self.rings.iter().map(AsRawFd::as_raw_fd)
+    /// By CPU.
+    pub fn descriptors(&self) -> impl Iterator<Item = (u32, &Arc<OwnedFd>)> {
+        self.rings.iter().map(|(&cpu, ring)| (cpu, &ring.event))
     }
 
     /// Gives each waiting change with its time. They are in order only for each CPU.
     pub fn drain(&mut self, mut take: impl FnMut(u64, Change)) {
-        for ring in &mut self.rings {
+        for ring in self.rings.values_mut() {
             ring.drain(|kind, misc, body| {
                 if let Ok((body, at_ns)) = u64::read_from_suffix(body)
                     && let Some(change) = parse(kind, misc, body)
@@ -109,6 +124,7 @@ fn parse(kind: u32, misc: u16, body: &[u8]) -> Option<Change> {
                 addresses: mmap.address..mmap.address.checked_add(mmap.length)?,
                 file_offset: mmap.file_offset,
                 inode: mmap.inode,
+                is_moved: false,
                 path: Mapping::path_from(name.split(|&byte| byte == 0).next()?),
             };
             Change::Mapped { pid: mmap.pid, mapping }

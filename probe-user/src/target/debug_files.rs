@@ -12,7 +12,7 @@ use crate::elf::{Binary, BuildId, DebugLink, has_lines, shared_part_of};
 
 const SYSTEM_FOLDER: &str = "/usr/lib/debug";
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct DebugFiles {
     /// The user's own, on the host.
     folders: Vec<PathBuf>,

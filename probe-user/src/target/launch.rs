@@ -4,10 +4,14 @@
 //! has to be guessed, and even their constructors are seen.
 
 use std::{
-    ffi::{CString, OsString},
+    ffi::{CString, OsStr, OsString},
     fs::File,
     io,
-    os::unix::process::{CommandExt, ExitStatusExt},
+    os::unix::{
+        ffi::OsStrExt,
+        process::{CommandExt, ExitStatusExt},
+    },
+    path::PathBuf,
     process::{Child, Command, ExitCode, Stdio},
     time::{Duration, Instant},
 };
@@ -16,14 +20,21 @@ use anyhow::{Context, Result, bail};
 use nix::{
     sys::{
         ptrace,
-        signal::{SigSet, Signal, kill},
+        signal::{SigSet, Signal},
         wait::{WaitStatus, waitpid},
     },
     unistd::{self, Pid, Uid, User},
 };
 
-use super::{Process, Selector, selector::read_binary};
-use crate::elf::{Binary, x86};
+use super::{
+    FileLimit, Holder, Mapping, PidFd, Process, Selector,
+    holder::{ALARM_PERIOD, next_stop},
+    selector::read_binary,
+};
+use crate::{
+    elf::{Binary, arch},
+    kernel::{Alarm, Capability},
+};
 
 /// How long a command has to act on a Ctrl-C of its own, and then on our SIGTERM.
 const GRACE: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(3)];
@@ -47,12 +58,16 @@ pub struct Launch {
 
 pub struct Launched {
     child: Child,
-    is_held: bool,
+    pub pidfd: PidFd,
+    /// The words of its command line that may name the program behind a wrapper.
+    pub words: Vec<PathBuf>,
+    /// Present while it is held.
+    alarm: Option<Alarm>,
 }
 
 impl Launch {
     /// The calling thread must also be the one that releases it.
-    pub fn start(self) -> Result<Launched> {
+    pub fn start(self, file_limit: FileLimit) -> Result<Launched> {
         let program = &self.command[0];
         let mut command = Command::new(program);
         command.args(&self.command[1..]);
@@ -69,7 +84,8 @@ impl Launch {
         });
         let identity = identity.transpose()?;
         let prepare = move || {
-            // First, while we are privileged, or a set-uid command would lose its effect.
+            file_limit.restore()?;
+            // While we are privileged, or a set-uid command would lose its effect.
             ptrace::traceme()?;
             if let Some((groups, gid, uid)) = &identity {
                 unistd::setgroups(groups)?;
@@ -81,6 +97,7 @@ impl Launch {
             unsafe { libc::prctl(libc::PR_CAP_AMBIENT, libc::PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0) };
             Ok(SigSet::empty().thread_set_mask()?)
         };
+        let alarm = Some(Alarm::every(ALARM_PERIOD).context("can't set a timer")?);
         // SAFETY: `prepare` only makes system calls, and allocates nothing.
         let child = unsafe { command.pre_exec(prepare) }.spawn().map_err(|error| {
             let fix = match error.kind() {
@@ -89,7 +106,12 @@ impl Launch {
             };
             anyhow::anyhow!("can't launch {}: {error}; {fix}", program.display())
         })?;
-        let launched = Launched { child, is_held: true };
+        let words = (self.command[1..].iter())
+            .flat_map(|argument| argument.as_bytes().split(|byte| b" ;'\"".contains(byte)))
+            .map(|word| OsStr::from_bytes(word).into());
+        let pidfd = PidFd::gone(child.id());
+        let mut launched = Launched { child, pidfd, words: words.collect(), alarm };
+        launched.pidfd = PidFd::open(launched.pid())?;
         launched
             .run_until_loaded()
             .with_context(|| format!("can't launch {}", program.display()))?;
@@ -131,11 +153,11 @@ impl Launched {
         let address = function as ptrace::AddressType;
         loop {
             let original = ptrace::read(task, address)?;
-            ptrace::write(task, address, original & !0xff | i64::from(x86::BREAKPOINT))?;
+            ptrace::write(task, address, arch::with_breakpoint(original))?;
             ptrace::cont(task, None)?;
             self.wait_for_trap()?;
             ptrace::write(task, address, original)?;
-            ptrace::setregs(task, x86::resuming_at(ptrace::getregs(task)?, function))?;
+            ptrace::setregs(task, arch::resuming_at(ptrace::getregs(task)?, function))?;
             let state =
                 state.map(|at| ptrace::read(task, at as ptrace::AddressType)).transpose()?;
             if state.is_none_or(|state| state as i32 == LIBRARIES_ARE_CONSISTENT) {
@@ -148,14 +170,8 @@ impl Launched {
 
     /// `None` for a static program, which is whole as soon as it is executed.
     fn loader_hook(&self) -> Result<Option<Hook>> {
-        let auxv = procfs::process::Process::new(self.pid() as i32)?.auxv()?;
-        let Some(&base) = auxv.get(&libc::AT_BASE).filter(|&&base| base != 0) else {
-            return Ok(None);
-        };
+        let Some((base, mapping)) = loader_of(self.pid())? else { return Ok(None) };
         let process = Process::open(self.pid())?;
-        let mapping =
-            process.mappings()?.into_iter().find(|mapping| mapping.addresses.start >= base);
-        let mapping = mapping.context("its loader is not mapped")?;
         let loader = Binary::read(process.open_mapped(&mapping)?, &mapping.path)?;
         let address = |name| Some(base + loader.symbols.matching(name).next()?.addresses.start);
         let state = address("_r_debug").map(|debug| debug + R_STATE_OFFSET);
@@ -178,18 +194,28 @@ impl Launched {
         }
     }
 
-    pub fn release(&mut self) -> Result<()> {
-        ptrace::detach(self.task(), None).context("can't let the command run")?;
-        self.is_held = false;
-        Ok(())
+    /// Lets it run. One that `may_exec` is held again whenever it does, by the returned holder.
+    pub fn release(&mut self, may_exec: bool) -> Result<Option<Holder>> {
+        // Traced without that capability, a set-uid program would lose its effect.
+        let is_followed = may_exec && Capability::SYS_PTRACE.is_held();
+        // It changes tracers while a signal has it stopped. It has no handlers yet to notice that.
+        let signal = is_followed.then_some(Signal::SIGSTOP);
+        ptrace::detach(self.task(), signal).context("can't let the command run")?;
+        let hand_over = || {
+            next_stop(self.task())?;
+            Holder::start(self.task())
+        };
+        let holder = is_followed.then(hand_over).transpose()?;
+        self.alarm = None;
+        Ok(holder)
     }
 
     /// Its exit status as a shell gives it. One that still runs is ended with its descendants,
     /// and that is a success.
-    pub fn finish(mut self, running: &[u32]) -> Result<ExitCode> {
+    pub fn finish(mut self, running: &[PidFd]) -> Result<ExitCode> {
         if self.child.try_wait()?.is_some() {
             // What it left behind has another parent by now, so only the caller knows them.
-            running.iter().for_each(|&pid| _ = kill(Pid::from_raw(pid as i32), Signal::SIGTERM));
+            running.iter().for_each(|process| process.signal(Signal::SIGTERM));
         }
         let mut was_ended = false;
         for (grace, signal) in GRACE.into_iter().zip([Signal::SIGTERM, Signal::SIGKILL]) {
@@ -198,10 +224,11 @@ impl Launched {
                 std::thread::sleep(Duration::from_millis(5));
             }
             if self.child.try_wait()?.is_none() {
-                for pid in Selector::Family(self.pid()).pids() {
-                    // One may have ended meanwhile.
-                    _ = kill(Pid::from_raw(pid as i32), signal);
-                }
+                // Who is in the family both before and after being held is no stranger.
+                let family = Selector::Family(vec![self.pidfd.clone()]);
+                let held = Vec::from_iter(family.pids().into_iter().flat_map(PidFd::open));
+                let members = family.pids();
+                held.iter().filter(|it| members.contains(&it.pid)).for_each(|it| it.signal(signal));
                 was_ended = true;
             }
         }
@@ -214,10 +241,21 @@ impl Launched {
     }
 }
 
+/// The load address and the code of a process's loader. `None` for a static program.
+pub(super) fn loader_of(pid: u32) -> Result<Option<(u64, Mapping)>> {
+    let auxv = procfs::process::Process::new(pid as i32)?.auxv()?;
+    let Some(&base) = auxv.get(&libc::AT_BASE).filter(|&&base| base != 0) else { return Ok(None) };
+    let code = Process::open(pid)?.mappings()?.into_iter().find(|it| it.addresses.start >= base);
+    Ok(Some((base, code.context("its loader is not mapped")?)))
+}
+
 impl Drop for Launched {
     /// A command whose capture could not start never runs.
     fn drop(&mut self) {
-        if self.is_held && matches!(self.child.try_wait(), Ok(None)) && self.child.kill().is_ok() {
+        if self.alarm.is_some()
+            && matches!(self.child.try_wait(), Ok(None))
+            && self.child.kill().is_ok()
+        {
             _ = self.child.wait();
         }
     }

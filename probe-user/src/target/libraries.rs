@@ -1,6 +1,9 @@
 //! The libraries that a program will load, worked out without running it or its loader.
 
-use std::path::{Path, PathBuf};
+use std::{
+    env::consts::ARCH,
+    path::{Path, PathBuf},
+};
 
 use anyhow::Result;
 
@@ -8,8 +11,6 @@ use super::selector::{find_program, read_binary};
 use crate::elf::Binary;
 
 const MAX_LIBRARIES: usize = 512;
-const SYSTEM_FOLDERS: &str = "/usr/local/lib:/lib/x86_64-linux-gnu:/usr/lib/x86_64-linux-gnu:/lib64:/usr/lib64:/lib:/usr/lib:\
-    /usr/lib/x86_64-linux-musl";
 
 /// The program first. A library that is not in the usual places is left out.
 pub fn binary_with_libraries(typed: &Path) -> Result<Vec<Binary>> {
@@ -21,7 +22,10 @@ pub fn binary_with_libraries(typed: &Path) -> Result<Vec<Binary>> {
         let own =
             binary.search_path.join(":").replace("${ORIGIN}", &origin).replace("$ORIGIN", &origin);
         let inherited = std::env::var("LD_LIBRARY_PATH").unwrap_or_default();
-        let folders = format!("{inherited}:{own}:{SYSTEM_FOLDERS}");
+        let folders = format!(
+            "{inherited}:{own}:/usr/local/lib:/lib/{ARCH}-linux-gnu:/usr/lib/{ARCH}-linux-gnu:\
+            /lib64:/usr/lib64:/lib:/usr/lib:/usr/lib/{ARCH}-linux-musl"
+        );
         let mut found = Vec::new();
         for name in binary.needed.iter().take(MAX_LIBRARIES) {
             if !seen.contains(name) {

@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 
-use super::{FileId, Launch, Mapping, Process, all_pids, files};
+use super::{FileId, Launch, Mapping, PidFd, Process, all_pids, cgroup, files, process};
 use crate::elf::Binary;
 
 pub enum Target {
@@ -20,8 +20,8 @@ pub enum Target {
 pub enum Selector {
     /// Every process that has this file's code mapped, now or later.
     File(PathBuf),
-    /// One process and its descendants.
-    Family(u32),
+    /// These processes and their descendants.
+    Family(Vec<PidFd>),
     /// Every process in this cgroup or below it, now or later.
     Cgroup(PathBuf),
 }
@@ -30,7 +30,13 @@ impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Running(Selector::File(path) | Selector::Cgroup(path)) => path.display().fmt(f),
-            Self::Running(Selector::Family(pid)) => write!(f, "pid {pid}"),
+            Self::Running(Selector::Family(roots)) => {
+                write!(
+                    f,
+                    "pid {}",
+                    Vec::from_iter(roots.iter().map(|it| it.pid.to_string())).join(",")
+                )
+            }
             Self::Command(launch) => launch.command.join(" ".as_ref()).display().fmt(f),
         }
     }
@@ -73,28 +79,15 @@ impl Selector {
         Ok(Self::File(path))
     }
 
-    pub fn family(pid: u32) -> Result<Self> {
-        let status = i32::try_from(pid)
-            .ok()
-            .and_then(|pid| procfs::process::Process::new(pid).ok()?.status().ok());
-        let Some(status) = status else {
-            bail!("there is no process with pid {pid}; find the service's with `pgrep -a NAME`");
-        };
-        // The id of a thread means its process.
-        let pid = status.tgid as u32;
-        if living_memory(pid) == Some(false) {
-            bail!(
-                "pid {pid} is a kernel thread or has ended, so it has nothing to probe; pick another"
-            );
-        }
-        Ok(Self::Family(pid))
+    pub fn family(pids: &[u32]) -> Result<Self> {
+        pids.iter().map(|&pid| hold(pid)).collect::<Result<_>>().map(Self::Family)
     }
 
     /// `typed` is a folder of a cgroup file system, or a path as /proc/PID/cgroup shows it.
     pub fn cgroup(typed: &Path) -> Result<Self> {
         let relative = typed.strip_prefix("/").unwrap_or(typed);
         let candidates =
-            std::iter::once(typed.into()).chain(cgroup_roots().map(|root| root.join(relative)));
+            std::iter::once(typed.into()).chain(cgroup::roots().map(|root| root.join(relative)));
         let folder =
             candidates.into_iter().find(|folder: &PathBuf| folder.join("cgroup.procs").is_file());
         folder.map(Self::Cgroup).with_context(|| {
@@ -106,7 +99,8 @@ impl Selector {
         let has_suffix =
             [".service", ".scope", ".slice"].iter().any(|suffix| typed.ends_with(suffix));
         let unit = if has_suffix { typed.into() } else { format!("{typed}.service") };
-        let mut folders = cgroup_roots().flat_map(|root| folders_from(&root));
+        let mut folders =
+            cgroup::roots().flat_map(|root| cgroup::folders_from(&root).unwrap_or_default());
         let folder = folders.find(|folder| folder.ends_with(&unit));
         folder.map(Self::Cgroup).with_context(|| {
             format!("the unit {unit} is not running; check `systemctl status {unit}`")
@@ -127,22 +121,18 @@ impl Selector {
                     mappings.unwrap_or_default().iter().any(|mapping| self.is_file_of(pid, mapping))
                 })
                 .collect(),
-            Self::Family(root) => {
+            Self::Family(roots) => {
                 let parents: BTreeMap<_, _> =
                     all_pids().map(|pid| (pid, Process::parent_of(pid))).collect();
                 let line_of = |pid| std::iter::successors(Some(pid), |pid| *parents.get(pid)?);
+                let roots =
+                    Vec::from_iter(roots.iter().filter(|it| it.has_its_pid()).map(|it| it.pid));
                 // The bound is for a loop, which reused pids can make of a slow reading.
                 let descends =
-                    |&pid: &u32| line_of(pid).take(parents.len()).any(|pid| pid == *root);
+                    |&pid: &u32| line_of(pid).take(parents.len()).any(|pid| roots.contains(&pid));
                 parents.keys().copied().filter(descends).collect()
             }
-            Self::Cgroup(root) => (folders_from(root).iter())
-                .filter_map(|folder| fs::read_to_string(folder.join("cgroup.procs")).ok())
-                .flat_map(|list| {
-                    list.lines().filter_map(|line| line.parse().ok()).collect::<Vec<_>>()
-                })
-                .filter(|&pid| pid != 0)
-                .collect(),
+            Self::Cgroup(root) => cgroup::members(root).into_iter().flatten().collect(),
         }
     }
 
@@ -180,27 +170,26 @@ impl Selector {
     }
 }
 
+fn hold(pid: u32) -> Result<PidFd> {
+    // The id of a thread means its process.
+    let held = process::status(pid).map(|status| PidFd::open(status.tgid as u32));
+    let Some(root) = held else {
+        bail!("there is no process with pid {pid}; find the service's with `pgrep -a NAME`");
+    };
+    let root = root.with_context(|| format!("can't get hold of pid {pid}"))?;
+    let pid = root.pid;
+    if living_memory(pid) == Some(false) {
+        bail!(
+            "pid {pid} is a kernel thread or has ended, so it has nothing to probe; pick another"
+        );
+    }
+    Ok(root)
+}
+
 /// Whether a process has memory of its own; `None` where we may not look.
 fn living_memory(pid: u32) -> Option<bool> {
     match Process::open(pid).and_then(|process| process.mappings()) {
         Ok(mappings) => Some(!mappings.is_empty()),
         Err(error) => (error.kind() == std::io::ErrorKind::NotFound).then_some(false),
     }
-}
-
-/// The unified hierarchy, then the two places that systemd's hybrid layout uses.
-fn cgroup_roots() -> impl Iterator<Item = PathBuf> {
-    ["", "unified", "systemd"].into_iter().map(|name| Path::new("/sys/fs/cgroup").join(name))
-}
-
-fn folders_from(root: &Path) -> Vec<PathBuf> {
-    let mut folders = vec![root.to_path_buf()];
-    let mut next = 0;
-    while let Some(folder) = folders.get(next) {
-        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-        let is_folder = |entry: &fs::DirEntry| entry.file_type().is_ok_and(|kind| kind.is_dir());
-        folders.extend(entries.filter(is_folder).map(|entry| entry.path()));
-        next += 1;
-    }
-    folders
 }

@@ -15,7 +15,7 @@ use super::{
     keys::Action,
     origin::Shared,
     panels::{self, Panel, Scene, Snapshot, footer, header, help},
-    query::{Query, View, Window},
+    query::{Period, Query, View},
     theme,
     widgets::{self, text},
 };
@@ -80,8 +80,8 @@ impl App {
         self.snapshot = snapshot;
         let scope = &mut self.query.scope;
         // A run's last seconds are seldom its telling ones.
-        if has_just_ended && scope.window == Window::Recent && !scope.is_frozen {
-            scope.window = Window::WholeRun;
+        if has_just_ended && scope.period == Period::Recent && !scope.is_frozen {
+            scope.period = Period::WholeRun;
             return Wish::Answer(self.query.clone());
         }
         while !self.is_waiting()
@@ -159,7 +159,7 @@ impl App {
         let tab = |step| View::TABS[(query.view as usize + step) % View::TABS.len()];
         let (scope, usual) = (&mut query.scope, self.shared.origin.usual_scope(scene.status));
         match action {
-            Action::Letter(digit @ '1'..='8') => {
+            Action::Letter(digit @ '1'..='9') => {
                 query.switch_to(View::TABS[digit as usize - '1' as usize]);
             }
             Action::NextView => query.switch_to(tab(1)),
@@ -171,17 +171,17 @@ impl App {
             Action::Letter('p') => query.jump_to(View::Threads),
             Action::Letter('m') => query.metric = scene.figures.metric_after(query.metric),
             Action::Letter(' ') => scope.is_frozen = !scope.is_frozen,
-            Action::Letter('w') if scope.window == Window::Recent => {
-                scope.window = Window::WholeRun
+            Action::Letter('w') if scope.period == Period::Recent => {
+                scope.period = Period::WholeRun
             }
-            Action::Letter('w') => scope.window = Window::Recent,
-            Action::Letter('[' | ']') if scene.history.findings.is_empty() => {
+            Action::Letter('w') => scope.period = Period::Recent,
+            Action::Letter('[' | ']') if scene.store.findings.is_empty() => {
                 self.mode =
                     Mode::Telling(text::faint("There has been no storm to step to.").into());
             }
             Action::Letter(bracket @ ('[' | ']')) => {
-                scope.window =
-                    scope.window.step(scene.history, bracket == '[').unwrap_or(usual.window);
+                scope.period =
+                    scope.period.step(scene.store, bracket == '[').unwrap_or(usual.period);
             }
             Action::Letter('/') => self.mode = Mode::Filtering,
             Action::Letter('e') => self.mode = Mode::ChoosingFormat,
@@ -199,7 +199,7 @@ impl App {
         let (query, is_waiting) = (&self.query, self.is_waiting());
         self.width = buffer.area.width;
         if query.view == View::Log {
-            self.notes_seen = scene.history.note_count;
+            self.notes_seen = scene.store.note_count;
         }
         let top = header::lines(&scene, query, self.notes_seen, self.width);
         let heights = [Constraint::Length(top.len() as u16), Constraint::Fill(1), 1.into()];
@@ -227,6 +227,6 @@ impl App {
 
 /// Changing the view or the scope makes sense whatever is on the screen; the rest doesn't.
 fn needs_figures(action: Action) -> bool {
-    let is_global = matches!(action, Action::Letter('1'..='8' | 'w' | ' ' | '/' | '?'));
+    let is_global = matches!(action, Action::Letter('1'..='9' | 'w' | ' ' | '/' | '?'));
     !is_global && !matches!(action, Action::NextView | Action::PreviousView)
 }

@@ -13,12 +13,12 @@ use super::{
     formats::extension,
     origin::{Shared, Status},
     panels::{Snapshot, findings},
-    query::{Place, Query, View, Window},
+    query::{Period, Place, Query, View},
 };
 use crate::{
     owner::Draft,
-    profile::{GroupBy, Metric},
-    report::{Format, Options, Report, Timeline},
+    profile::{GroupBy, Load, Metric, TimeSpan},
+    report::{Format, Options, Report},
     show,
 };
 
@@ -48,28 +48,27 @@ pub fn write(shared: &Shared, export: &Export) -> Result<String> {
 }
 
 pub fn document(shared: &Shared, export: &Export, out: &mut dyn Write) -> Result<()> {
-    let Snapshot { query, status, history, figures, .. } = &*export.snapshot;
+    let Snapshot { query, status, store, figures, .. } = &*export.snapshot;
     let (catalog, scope) = (shared.catalog(), &query.scope);
     let mut totals = figures.totals.clone();
     let (from, to) = (show::clock(figures.range_ns.start), show::clock(figures.range_ns.end));
     let limits = [
-        (scope.window != Window::WholeRun).then(|| format!("only {from} to {to} of the capture")),
+        (scope.period != Period::WholeRun).then(|| format!("only {from} to {to} of the capture")),
         scope.pid.map(|pid| format!("only pid {pid}")),
         scope.tid.map(|tid| format!("only thread {tid}")),
         figures.is_filtered().then(|| format!("only stacks that match “{}”", scope.filter)),
     ];
-    let names = history.thread_names.iter();
+    let names = store.threads.names.iter();
     totals.thread_names = names.map(|(&thread, name)| (thread, name.clone())).collect();
     totals.notes = limits.into_iter().flatten().collect();
-    totals.notes.extend(history.notes.iter().map(|(_, note)| note.clone()));
-    let mut found = findings::in_order(history, scope);
-    found.retain(|finding| findings::is_current(finding, scope.window));
-    let mut timeline = Timeline::default();
-    for period in history.periods.within(&figures.range_ns) {
-        timeline.add(&catalog, &period.as_tick(), &scope.who());
-    }
+    totals.notes.extend(store.notes.iter().map(|(_, note)| note.clone()));
+    let mut found = findings::in_order(store, scope);
+    found.retain(|finding| findings::is_current(finding, scope.period));
+    let intervals = store.intervals.within(&figures.range_ns).iter();
+    let loads = intervals.map(|it| Arc::new(Load::of(it.range_ns(), it.parts_of(&scope.who()))));
+    let timeline = Vec::from_iter(loads);
     let report = Report {
-        timeline: Some(&timeline),
+        timeline: &timeline,
         damage: if let Status::Failed(error) = status { Some(error) } else { None },
         options: options(query, export.format),
         ..Report::new(&shared.origin.header, &catalog, &totals, &found)
@@ -82,6 +81,7 @@ fn options(query: &Query, format: Format) -> Options {
         (View::Sites, _) => query.site_order.for_report(),
         (View::Tree | View::Flame, _) => (query.metric, GroupBy::Stack),
         (View::Collections, _) => (Metric::Pause, GroupBy::Stack),
+        (View::Memory, _) => (Metric::Live, GroupBy::Stack),
         (View::Lookups, _) => (Metric::Lookup, GroupBy::Stack),
         (View::Code, Place::Modules) => (query.metric, GroupBy::Module),
         (View::Code, Place::Module(_)) => (query.metric, GroupBy::Function),
@@ -90,5 +90,5 @@ fn options(query: &Query, format: Format) -> Options {
     };
     let tree = (query.view == View::Tree && format == Format::Text).then_some(query.direction);
     let top = (format == Format::Text && tree.is_none()).then_some(100);
-    Options { metric, group_by, top, tree, sources: None }
+    Options { metric, group_by, top, tree, ..Options::default() }
 }

@@ -4,8 +4,10 @@ use std::{collections::BTreeMap, ops::Range};
 
 use clap::ValueEnum;
 
-use super::{history::History, query::Scope};
-use crate::profile::{Accuracy, Catalog, CollectorTotal, Metric, Name, SiteId, StackId, Totals};
+use super::{query::Scope, store::Store};
+use crate::profile::{
+    Accuracy, Catalog, CollectorTotal, Metric, Name, Process, SiteId, StackId, Summary,
+};
 use crate::show;
 
 /// Each with its column's title, the more useful first.
@@ -22,7 +24,7 @@ pub struct Figures {
     pub range_ns: Range<u64>,
     /// Only the stacks that pass the filter. All other fields ignore it, so that a share stays
     /// a share of everything.
-    pub totals: Totals,
+    pub totals: Summary,
     pub gc: CollectorTotal,
     /// Of the time, in the process that pauses most.
     pub pause_share: f64,
@@ -33,9 +35,9 @@ pub struct Figures {
 }
 
 impl Figures {
-    pub fn new(catalog: &Catalog, history: &History, scope: &Scope) -> Self {
-        let range_ns = scope.window.range_ns(history);
-        let totals = history.sum(catalog, &range_ns, &scope.who());
+    pub fn new(catalog: &Catalog, store: &Store, scope: &Scope) -> Self {
+        let range_ns = scope.period.range_ns(store);
+        let totals = store.intervals.sum(&range_ns, &scope.who());
         let whole = |&metric: &Metric| {
             let weights = totals.weighed(catalog, metric).into_iter().map(|(_, weight)| weight);
             (weights.fold(0, u64::saturating_add), totals.metric_accuracy(catalog, metric))
@@ -57,6 +59,20 @@ impl Figures {
             figures.filter(catalog, &scope.filter);
         }
         figures
+    }
+
+    /// `RSS 71 MiB  in use 54 MiB  faults 310/s`, of all processes together.
+    pub fn memory(&self) -> String {
+        let sum = |figure: fn(&Process) -> Option<u64>| {
+            self.totals.processes.values().filter_map(figure).reduce(u64::saturating_add)
+        };
+        let figures = [
+            sum(|it| Some(it.rss_bytes)).map(|it| format!("RSS {}", show::bytes(it as f64))),
+            sum(|it| it.vitals.used_bytes).map(|it| format!("in use {}", show::bytes(it as f64))),
+            sum(|it| it.vitals.page_faults)
+                .map(|it| format!("faults {}/s", show::count(self.totals.per_second(it)))),
+        ];
+        Vec::from_iter(figures.into_iter().flatten()).join("  ")
     }
 
     fn filter(&mut self, catalog: &Catalog, filter: &str) {

@@ -53,7 +53,7 @@ impl Headless {
 
     /// Returns once the screen has taken in the ticks up to this time.
     pub fn wait_for_time(&mut self, now_ns: u64) -> Result<()> {
-        self.wait_until(|snapshot| snapshot.history.now_ns >= now_ns)
+        self.wait_until(|snapshot| snapshot.store.now_ns >= now_ns)
     }
 
     pub(super) fn wait_until(&mut self, holds: impl Fn(&Snapshot) -> bool) -> Result<()> {

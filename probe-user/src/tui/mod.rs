@@ -10,7 +10,6 @@ mod figures;
 mod formats;
 #[cfg(any(test, feature = "bench"))]
 pub mod headless;
-mod history;
 mod keys;
 mod listing;
 mod model;
@@ -20,6 +19,7 @@ pub mod picker;
 pub mod plain;
 mod query;
 mod screen;
+mod store;
 #[cfg(test)]
 mod tests;
 mod theme;

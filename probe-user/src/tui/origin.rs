@@ -7,7 +7,7 @@ use std::{
 
 use super::{
     command_log::CommandLog,
-    query::{Query, Scope, Window},
+    query::{Period, Query, Scope},
 };
 use crate::profile::{Catalog, Header};
 
@@ -23,7 +23,7 @@ impl Origin {
     pub fn usual_scope(&self, status: &Status) -> Scope {
         let goes_on = self.is_live && *status == Status::Running;
         Scope {
-            window: if goes_on { Window::Recent } else { Window::WholeRun },
+            period: if goes_on { Period::Recent } else { Period::WholeRun },
             ..Scope::default()
         }
     }

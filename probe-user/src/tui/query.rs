@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use super::history::{History, Rung};
+use super::store::Store;
 use crate::{
     diagnose::Finding,
-    profile::{Direction, Frame, GroupBy, Metric, Name, SECOND_NS, Selection},
+    profile::{Direction, Frame, GroupBy, Metric, Name, SECOND_NS, Selection, TimeSpan},
 };
 
 /// Five seconds, less enough that a tick which ran a little short doesn't bring in one more.
@@ -22,19 +22,20 @@ pub enum View {
     Lookups,
     Code,
     Log,
+    Memory,
     /// Not a tab: it chooses a process or a thread for the others.
     Threads,
 }
 
 impl View {
-    pub const TABS: [Self; 8] = {
+    pub const TABS: [Self; 9] = {
         use View::*;
-        [Overview, Sites, Tree, Flame, Collections, Lookups, Code, Log]
+        [Overview, Sites, Tree, Flame, Collections, Lookups, Code, Log, Memory]
     };
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Window {
+pub enum Period {
     #[default]
     Recent,
     WholeRun,
@@ -44,42 +45,42 @@ pub enum Window {
     Since(u64),
 }
 
-impl Window {
-    pub fn storm(self, history: &History) -> Option<&Finding> {
-        history.findings.iter().find(|finding| self == Self::Storm(finding.id))
+impl Period {
+    pub fn storm(self, store: &Store) -> Option<&Finding> {
+        store.findings.iter().find(|finding| self == Self::Storm(finding.id))
     }
 
     /// The storm before or after this one. There is none after the latest.
-    pub fn step(self, history: &History, is_backward: bool) -> Option<Self> {
-        let mut storms: Vec<_> = history.findings.iter().map(|f| (f.began_ns, f.id)).collect();
+    pub fn step(self, store: &Store, is_backward: bool) -> Option<Self> {
+        let mut storms: Vec<_> = store.findings.iter().map(|f| (f.began_ns, f.id)).collect();
         storms.sort_unstable();
         let at = storms.iter().position(|&(_, id)| self == Self::Storm(id)).unwrap_or(storms.len());
         let next = if is_backward { at.saturating_sub(1) } else { at + 1 };
         storms.get(next).map(|&(_, id)| Self::Storm(id))
     }
 
-    /// The time whose figures are summed, widened to the periods that the history has.
-    pub fn range_ns(self, history: &History) -> Range<u64> {
-        let wanted = match (self, self.storm(history)) {
+    /// The time whose figures are summed, widened to the intervals that the store has.
+    pub fn range_ns(self, store: &Store) -> Range<u64> {
+        let wanted = match (self, self.storm(store)) {
             (_, Some(storm)) => storm.began_ns..storm.ended_ns.unwrap_or(u64::MAX),
-            (Self::Recent, _) => history.now_ns.saturating_sub(RECENT_NS)..u64::MAX,
+            (Self::Recent, _) => store.now_ns.saturating_sub(RECENT_NS)..u64::MAX,
             (Self::Since(start_ns), _) => start_ns..u64::MAX,
             _ => 0..u64::MAX,
         };
-        let periods = history.periods.within(&wanted);
-        let start = periods.first().map_or(0, |period| period.range_ns().start);
-        start..periods.last().map_or(0, |period| period.range_ns().end).max(start)
+        let intervals = store.intervals.within(&wanted);
+        let start = intervals.first().map_or(0, |interval| interval.range_ns().start);
+        start..intervals.last().map_or(0, |interval| interval.range_ns().end).max(start)
     }
 
-    /// The time that charts show: the window, with what led up to it.
-    pub fn chart_range_ns(self, history: &History) -> Range<u64> {
-        let summed = self.range_ns(history);
+    /// The time that charts show: the period, with what led up to it.
+    pub fn chart_range_ns(self, store: &Store) -> Range<u64> {
+        let summed = self.range_ns(store);
         let margin_ns = match self {
             Self::Storm(_) => ((summed.end - summed.start) / 2).max(5 * SECOND_NS),
             _ => 55 * SECOND_NS,
         };
         let start = summed.start.saturating_sub(margin_ns);
-        start..summed.end.saturating_add(margin_ns).min(history.now_ns).max(start)
+        start..summed.end.saturating_add(margin_ns).min(store.now_ns).max(start)
     }
 }
 
@@ -135,7 +136,7 @@ pub enum Place {
 /// Which figures count, in every view.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Scope {
-    pub window: Window,
+    pub period: Period,
     pub pid: Option<u32>,
     pub tid: Option<u32>,
     /// Part of any name on a stack, in any case.
@@ -145,7 +146,7 @@ pub struct Scope {
 
 impl Scope {
     pub fn who(&self) -> Selection {
-        Selection { pid: self.pid, tid: self.tid, ..Selection::default() }
+        Selection { pids: Vec::from_iter(self.pid), tid: self.tid, ..Selection::default() }
     }
 }
 
@@ -159,6 +160,8 @@ pub struct Query {
     pub direction: Direction,
     pub site_order: Order,
     pub longest_pauses_first: bool,
+    /// The trees fold no framework's frames.
+    pub shows_all_frames: bool,
     pub place: Place,
 }
 

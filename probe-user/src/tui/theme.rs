@@ -43,7 +43,7 @@ pub fn heat(share: f64) -> Style {
 
 pub fn frame(kind: FrameKind) -> Style {
     match kind {
-        FrameKind::Program => PLAIN,
+        FrameKind::Program | FrameKind::Library => PLAIN,
         FrameKind::Wrapper => FAINT,
         FrameKind::Allocator => PLAIN.fg(BLUE),
         FrameKind::Collector => PLAIN.fg(RED),
@@ -55,7 +55,9 @@ pub fn frame(kind: FrameKind) -> Style {
 /// of those that are left.
 pub fn flame(kind: FrameKind, depth: usize, variety: u64) -> Style {
     let shades: &[[u8; 2]] = match kind {
-        FrameKind::Program => &[[214, 222], [215, 221], [179, 223], [220, 216]],
+        FrameKind::Program | FrameKind::Library => {
+            &[[214, 222], [215, 221], [179, 223], [220, 216]]
+        }
         FrameKind::Wrapper => &[[248, 252]],
         FrameKind::Allocator => &[[74, 117], [110, 153]],
         FrameKind::Collector => &[[203, 210], [167, 217]],

@@ -26,6 +26,8 @@ use crate::profile::Tick;
 const REST_FOR_WORK: u32 = 50;
 const SHORTEST_REST: Duration = Duration::from_millis(150);
 const LONGEST_REST: Duration = Duration::from_secs(5);
+/// A terminal that has stopped reading takes no snapshots, and they must not pile up meanwhile.
+const MOST_SNAPSHOTS_OUT: usize = 8;
 
 enum Request {
     /// `None` after the last.
@@ -119,9 +121,13 @@ fn work(
             return model;
         }
         if answer_due.take_if(|due| *due <= Instant::now()).is_some() {
+            sent.retain(|old| Arc::strong_count(old) > 1);
+            if sent.len() >= MOST_SNAPSHOTS_OUT {
+                answer_due = Some(Instant::now() + SHORTEST_REST);
+                continue;
+            }
             let (before, snapshot) = (cpu_time(), Arc::new(model.answer(&query)));
             _ = events.send(Event::Answer(snapshot.clone()));
-            sent.retain(|old| Arc::strong_count(old) > 1);
             sent.push(snapshot);
             let rest = cpu_time().saturating_sub(before) * REST_FOR_WORK;
             rests_until = Instant::now() + rest.clamp(SHORTEST_REST, LONGEST_REST);

@@ -68,13 +68,10 @@ impl Outcome {
         (bytes / number(&self.truth["heap_bytes_allocated"]) - 1.0).abs()
     }
 
-    /// For lower bounds: their calls a second, and the largest share of the truth that one claims.
-    pub fn bounds(&self) -> Option<(f64, f64)> {
-        let pairs = self.pairs();
-        let bounds = pairs.iter().filter(|pair| pair.label == "at-least");
-        let calls = bounds.clone().map(|pair| pair.seen_calls).reduce(|a, b| a + b)?;
-        let claim = most(bounds.map(|pair| pair.seen / pair.truth));
-        Some((calls / number(&self.truth["elapsed_s"]), claim))
+    pub fn calls_against_truth(&self, function: &str) -> f64 {
+        let sites = rows(&self.report["sites"]).filter(|site| site["function"] == function);
+        let calls: f64 = sites.map(|site| number(&site["calls"])).sum();
+        calls / number(&self.truth["sites"][function]["calls"])
     }
 
     pub fn labels(&self) -> String {

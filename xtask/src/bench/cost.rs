@@ -16,6 +16,9 @@ const DLADDR: Function = Function { library: "libc.so.6", name: "dladdr" };
 /// The default mode's runs last at least this long.
 const LONG_SECONDS: f64 = 5.0;
 
+/// The most that `--exact` may add to an allocation, as a share of what bpftrace adds.
+const MOST_OF_BPFTRACE: f64 = 0.6;
+
 struct Workload {
     name: &'static str,
     /// `N` stands for the amount of work.
@@ -23,32 +26,35 @@ struct Workload {
     /// An amount that takes a moment untraced, and one that takes seconds with every call probed.
     brief: u64,
     probed: u64,
-    /// What bpftrace probes. Without one, the workload is left out of the comparison with peers.
-    hot: Option<Function>,
+    /// What bpftrace probes.
+    hot: Function,
 }
 
 const fn workload(
     name: &'static str,
     line: &'static str,
     (brief, probed): (u64, u64),
-    hot: Option<Function>,
+    hot: Function,
 ) -> Workload {
     Workload { name, line, brief, probed, hot }
 }
 
-const WORKLOADS: [Workload; 7] = [
-    workload("churn", "churn N", (1_000_000, 30_000), Some(MALLOC)),
-    workload("churn, 2 threads", "churn N 2", (1_000_000, 20_000), Some(MALLOC)),
-    workload("churn_gc", "churn_gc N", (1_000_000, 30_000), Some(GC_MALLOC)),
-    workload("poll_storm", "poll_storm N", (1, 1), Some(GC_MALLOC_ATOMIC)),
-    workload("lookup_storm", "lookup_storm ./libnatives.so N", (1, 1), Some(DLADDR)),
-    workload("phases", "phases N", (1, 1), None),
-    workload("phases, unpaced", "phases N 0", (1, 1), None),
+const WORKLOADS: [Workload; 5] = [
+    workload("churn", "churn N", (1_000_000, 30_000), MALLOC),
+    workload("churn, 2 threads", "churn N 2", (1_000_000, 20_000), MALLOC),
+    workload("churn_gc", "churn_gc N", (1_000_000, 30_000), GC_MALLOC),
+    workload("poll_storm", "poll_storm N", (1, 1), GC_MALLOC_ATOMIC),
+    workload("lookup_storm", "lookup_storm ./libnatives.so N", (1, 1), DLADDR),
 ];
 
 impl Workload {
     fn line(&self, amount: u64) -> String {
         self.line.replace('N', &amount.to_string())
+    }
+
+    fn line_for(&self, lab: &Lab, seconds: f64) -> Result<String> {
+        let brief_seconds = number(&lab.untraced(&self.line(self.brief))?["elapsed_s"]);
+        Ok(self.line((self.brief as f64 * seconds / brief_seconds).ceil() as u64))
     }
 }
 
@@ -68,41 +74,25 @@ fn seconds_a_call(truth: &Value) -> f64 {
 pub fn default_mode(lab: &Lab) -> Result<Table> {
     let mut table = Table::new(&[
         "workload",
-        "slowdown, best runs",
-        "median round",
-        "own estimate",
         "labels",
         "share off by",
         "figure off by",
         "off Boehm's counter",
-        "lower bounds",
         "first finding",
     ]);
     for workload in &WORKLOADS {
-        let brief_seconds = number(&lab.untraced(&workload.line(workload.brief))?["elapsed_s"]);
-        let amount = (workload.brief as f64 * LONG_SECONDS / brief_seconds).ceil() as u64;
-        let line = workload.line(amount);
-        // The phases are here for their accuracy, which needs no second run to compare with.
-        let rounds = if workload.hot.is_some() { lab.rounds } else { 1 };
-        let rounds = (0..rounds).map(|_| Ok((lab.untraced(&line)?, lab.traced(&[], &line)?)));
-        let (plain, traced): (Vec<_>, Vec<_>) = rounds.collect::<Result<_>>()?;
-
-        let plain: Vec<_> = plain.iter().map(seconds_a_call).collect();
-        let paces: Vec<_> = traced.iter().map(|run| seconds_a_call(&run.truth)).collect();
-        let worst = |error: fn(&Outcome) -> f64| percent(most(traced.iter().map(error)));
-        let bounds: Vec<_> = traced.iter().filter_map(Outcome::bounds).collect();
-        table.add([
+        let line = workload.line_for(lab, LONG_SECONDS)?;
+        let traced = lab.repeat(|| lab.traced(&[], &line))?;
+        let worst = |error: fn(&Outcome) -> f64| most(traced.iter().map(error));
+        let cells = [
             workload.name.into(),
-            percent(least(paces.clone()) / least(plain.clone()) - 1.0),
-            percent(median(paces.iter().zip(plain).map(|(traced, plain)| traced / plain)) - 1.0),
-            percent(median(traced.iter().map(|run| number(&run.report["overhead_share"])))),
             distinct(traced.iter().map(Outcome::labels)),
-            worst(Outcome::share_error),
-            worst(Outcome::figure_error),
-            worst(Outcome::counter_error),
-            describe_bounds(&bounds),
+            table.at_most(worst(Outcome::share_error), 0.03),
+            percent(worst(Outcome::figure_error)),
+            percent(worst(Outcome::counter_error)),
             distinct(traced.iter().map(Outcome::first_finding)),
-        ]);
+        ];
+        table.add(cells);
     }
     Ok(table)
 }
@@ -111,17 +101,17 @@ pub fn default_mode(lab: &Lab) -> Result<Table> {
 /// Each has half the core, so half the budget is the same share of its time.
 pub fn side_by_side(lab: &Lab) -> Result<Table> {
     let mut table = Table::new(&["workload", "slowdown in each round"]);
-    for workload in WORKLOADS.iter().filter(|workload| workload.hot.is_some()) {
-        let brief_seconds = number(&lab.untraced(&workload.line(workload.brief))?["elapsed_s"]);
+    for workload in &WORKLOADS {
         let is_timed = workload.brief == 1;
-        let seconds = if is_timed { LONG_SECONDS } else { LONG_SECONDS / 2.0 };
-        let line = workload.line((workload.brief as f64 * seconds / brief_seconds).ceil() as u64);
+        let line =
+            workload.line_for(lab, if is_timed { LONG_SECONDS } else { LONG_SECONDS / 2.0 })?;
         let rounds = lab.repeat(|| {
             let [plain, traced] = lab.on_one_core(&line)?.map(|truth| seconds_a_call(&truth));
             // With a fixed amount of work, the slower copy has the whole core for what is left.
-            Ok(percent((traced / plain - 1.0) * if is_timed { 1.0 } else { 2.0 }))
+            Ok((traced / plain - 1.0) * if is_timed { 1.0 } else { 2.0 })
         })?;
-        table.add([workload.name.into(), rounds.join(", ")]);
+        let cells = [workload.name.into(), table.slowdowns(&rounds)];
+        table.add(cells);
     }
     Ok(table)
 }
@@ -130,25 +120,24 @@ fn distinct(cells: impl Iterator<Item = String>) -> String {
     Vec::from_iter(cells.collect::<std::collections::BTreeSet<_>>()).join("; ")
 }
 
-fn describe_bounds(bounds: &[(f64, f64)]) -> String {
-    if bounds.is_empty() {
-        return "-".into();
-    }
-    let rate = least(bounds.iter().map(|&(rate, _)| rate));
-    let claim = most(bounds.iter().map(|&(_, claim)| claim));
-    format!("{:.2}M calls/s, at most {} of the truth", rate / 1e6, percent(claim))
-}
-
 pub fn peers(lab: &Lab) -> Result<Table> {
-    let mut table =
-        Table::new(&["workload", "tracer", "slowdown", "added to a call", "what it saw"]);
+    let mut table = Table::new(&[
+        "workload",
+        "tracer",
+        "slowdown",
+        "added to a call",
+        "of bpftrace's",
+        "what it saw",
+    ]);
     for workload in &WORKLOADS {
-        let Some(hot) = workload.hot else { continue };
         let line = workload.line(workload.probed);
         let rounds = lab.repeat(|| {
             let plain = lab.untraced(&workload.line(workload.brief))?;
             let exact = lab.traced(&["--exact"], &line)?;
-            Ok((plain, [exact, lab.under_bpftrace(hot, &line)?, lab.under_heaptrack(&line)?]))
+            Ok((
+                plain,
+                [exact, lab.under_bpftrace(workload.hot, &line)?, lab.under_heaptrack(&line)?],
+            ))
         })?;
         let plain = least(rounds.iter().map(|(plain, _)| seconds_a_call(plain)));
         let tracers = [
@@ -159,11 +148,20 @@ pub fn peers(lab: &Lab) -> Result<Table> {
         for (column, (tracer, seen)) in tracers.into_iter().enumerate() {
             let runs = rounds.iter().map(|(_, traced)| &traced[column]);
             let pace = least(runs.clone().map(|run| seconds_a_call(&run.truth)));
+            let added = |run: &Outcome| seconds_a_call(&run.truth) - plain;
+            // Within a round, since the machine's speed drifts between them.
+            let ratio =
+                median(rounds.iter().map(|(_, runs)| added(&runs[column]) / added(&runs[1])));
+            // A workload that runs for a fixed time does far more than call the probed function.
+            let has_target = column == 0 && workload.brief > 1;
+            let ratio =
+                table.check(format!("{ratio:.2}"), !has_target || ratio <= MOST_OF_BPFTRACE);
             table.add([
                 workload.name.into(),
                 tracer.into(),
                 format!("{:.2}x", pace / plain),
                 format!("{:.2} µs", (pace - plain) * 1e6),
+                ratio,
                 distinct(runs.map(seen)),
             ]);
         }

@@ -128,11 +128,14 @@ pub fn stacks(lab: &Lab) -> Result<Table> {
 }
 
 pub fn memory(lab: &Lab) -> Result<Table> {
-    let (_service, gcprobe, _) = attach(lab, "poll_storm 700")?;
+    let (_service, gcprobe, _) = attach(lab, "poll_storm 1900")?;
     let mut table = Table::new(&["minute", "most memory"]);
-    for minute in 1..=10 {
-        let usage = Usage::watch(&gcprobe, Duration::from_secs(60));
-        table.add([minute.to_string(), format!("{:.1} MB", usage.megabytes)]);
+    let mut settled = None;
+    for minute in (5..=30).step_by(5) {
+        let megabytes = Usage::watch(&gcprobe, Duration::from_secs(300)).megabytes;
+        let is_flat = megabytes <= 1.03 * *settled.get_or_insert(megabytes);
+        let cells = [minute.to_string(), table.check(format!("{megabytes:.1} MB"), is_flat)];
+        table.add(cells);
     }
     Ok(table)
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{
     accuracy::rows,
     lab::{Lab, Outcome, signal},
-    table::{Table, least, median, milliseconds, most, number, percent},
+    table::{MOST_SLOWDOWN, Table, least, median, milliseconds, most, number, percent},
 };
 use crate::shell::{Background, Run};
 
@@ -24,17 +24,18 @@ pub fn stalls(lab: &Lab) -> Result<Table> {
     let best = |column: usize, figure: &str| {
         least(rounds.iter().map(|round: &[Value; 4]| number(&round[column][figure])))
     };
-    let mut table = Table::new(&["run", "slowdown", "stalled", "longest stall"]);
+    let mut table = Table::new(&["run", "slowdown", "stalled beyond untraced", "longest stall"]);
     let runs = ["untraced", "default mode", "gcprobe stopped at random", "gcprobe starved"];
     for (column, run) in runs.into_iter().enumerate() {
         let steady = best(column, "quick_chunk_s") / best(0, "quick_chunk_s");
         let stalled = best(column, "stalled_share");
-        table.add([
+        let cells = [
             run.into(),
             percent(steady / (1.0 - stalled) - 1.0),
-            percent(stalled),
+            table.at_most(stalled - best(0, "stalled_share"), MOST_SLOWDOWN),
             milliseconds(best(column, "longest_s")),
-        ]);
+        ];
+        table.add(cells);
     }
     Ok(table)
 }

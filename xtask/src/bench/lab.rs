@@ -5,6 +5,7 @@ use std::{
     io::{Read, read_to_string},
     path::{Path, PathBuf},
     process::{Command, Stdio},
+    sync::Arc,
     thread,
     time::Duration,
 };
@@ -15,12 +16,32 @@ use serde_json::Value;
 use crate::shell::{Background, Run, Scratch};
 
 const LIBRARIES: &str = "/usr/lib/x86_64-linux-gnu";
+/// For a copy that has half a core.
+pub const HALF_BUDGET: &str = "--budget=0.5%";
 
+#[derive(Clone)]
 pub struct Lab {
     pub rounds: u32,
     gcprobe: PathBuf,
     pub workloads: PathBuf,
-    scratch: Scratch,
+    scratch: Arc<Scratch>,
+    links: Links,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Links {
+    /// uprobe_multi, where the kernel has it.
+    Default,
+    Perf,
+}
+
+impl Links {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Default => "uprobe_multi",
+            Self::Perf => "perf links",
+        }
+    }
 }
 
 /// A function in a library of the system.
@@ -39,14 +60,19 @@ pub struct Outcome {
 
 impl Lab {
     pub fn new(gcprobe: &Path, workloads: &Path, rounds: u32) -> Result<Self> {
-        let scratch = Scratch::new("bench")?;
-        Ok(Self { rounds, gcprobe: gcprobe.canonicalize()?, workloads: workloads.into(), scratch })
+        let (gcprobe, scratch) = (gcprobe.canonicalize()?, Arc::new(Scratch::new("bench")?));
+        Ok(Self { rounds, gcprobe, workloads: workloads.into(), scratch, links: Links::Default })
+    }
+
+    pub fn with(&self, links: Links) -> Self {
+        Self { links, ..self.clone() }
     }
 
     pub fn gcprobe(&self) -> Command {
         let mut gcprobe = Command::new(&self.gcprobe);
         // Workloads run as root under every tracer alike.
         gcprobe.current_dir(&self.workloads).env_remove("SUDO_UID").env_remove("SUDO_USER");
+        gcprobe.envs((self.links == Links::Perf).then_some(("GCPROBE_LINKS", "perf")));
         gcprobe
     }
 
@@ -98,6 +124,21 @@ impl Lab {
         self.side_by_side([self.pinned(line)?, self.pinned(line)?], |_| ())
     }
 
+    /// The same with a traced copy that gcprobe launches. Whichever starts first has the core to
+    /// itself for as long as the other has at the end.
+    pub fn launched_on_one_core(&self, line: &str) -> Result<[Value; 2]> {
+        let mut record = self.capture("record")?;
+        record.args([HALF_BUDGET, "--", "taskset", "--cpu-list", "0"]).args(words(line));
+        let mut gcprobe = Background::start(&mut record)?;
+        while !self.scratch.0.join("recording").metadata().is_ok_and(|file| file.len() > 0) {
+            ensure!(gcprobe.0.try_wait()?.is_none(), "gcprobe failed");
+            thread::sleep(Duration::from_millis(5));
+        }
+        let mut plain = self.pinned(line)?;
+        let plain = read_to_string(plain.0.stdout.take().context("stdout is piped")?)?;
+        Ok([account_in(&plain)?, self.finish(gcprobe)?.truth])
+    }
+
     /// The same for a workload that warms up, says "ready", and works when it is told to.
     pub fn warm_on_one_core(&self, line: &str) -> Result<[Value; 2]> {
         let mut copies = [self.pinned(line)?, self.pinned(line)?];
@@ -118,7 +159,7 @@ impl Lab {
     fn pinned(&self, line: &str) -> Result<Background> {
         let mut pinned = Command::new("taskset");
         pinned.args(["--cpu-list", "0"]).args(words(line)).current_dir(&self.workloads);
-        Background::start(pinned.stdin(Stdio::piped()).stdout(Stdio::piped()))
+        Ok(Background(pinned.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?))
     }
 
     fn side_by_side(
@@ -128,7 +169,7 @@ impl Lab {
     ) -> Result<[Value; 2]> {
         let pid = copies[1].0.id().to_string();
         let mut gcprobe =
-            Background::start(self.capture("record")?.args(["--budget=1%", "--pid", &pid]))?;
+            Background::start(self.capture("record")?.args([HALF_BUDGET, "--pid", &pid]))?;
         once_attached(&mut copies);
         let [plain, traced] = copies.each_mut().map(|copy| {
             account_in(&read_to_string(copy.0.stdout.take().context("stdout is piped")?)?)

@@ -1,11 +1,12 @@
 //! Each runtime in the default mode: what tracing costs it, and how near its own counters we come.
 
 use anyhow::Result;
+use serde_json::Value;
 
 use super::{
     accuracy::rows,
     lab::{Lab, Outcome},
-    table::{Table, median, most, number, percent},
+    table::{Table, most, number, percent},
 };
 
 const SECONDS: f64 = 3.0;
@@ -35,12 +36,7 @@ const ROWS: &[Row] = &[
     },
     Row { runtime: "CRuby", line: "/usr/bin/ruby shop.rb {N}", brief: 200_000 },
     Row { runtime: "CPython", line: "/usr/bin/python3.11 orders.py {N}", brief: 20_000 },
-    Row {
-        runtime: "Node",
-        line: "/usr/bin/node --perf-basic-prof --interpreted-frames-native-stack \
-            --no-logfile-per-isolate --logfile=+ orders.js {N}",
-        brief: 300_000,
-    },
+    Row { runtime: "Node", line: "/usr/bin/node orders.js {N}", brief: 300_000 },
     Row { runtime: "jemalloc", line: "churn_jemalloc {N}", brief: 1_000_000 },
     Row { runtime: "mimalloc", line: "churn_mimalloc {N}", brief: 1_000_000 },
     Row { runtime: "tcmalloc", line: "churn_tcmalloc {N}", brief: 1_000_000 },
@@ -51,8 +47,8 @@ const ROWS: &[Row] = &[
 pub fn default_mode(lab: &Lab) -> Result<Table> {
     let mut table = Table::new(&[
         "runtime",
-        "slowdown in each round",
-        "own estimate",
+        "slowdown in each round, attached",
+        "launched",
         "collections",
         "bytes off by",
         "first site",
@@ -68,24 +64,29 @@ pub fn default_mode(lab: &Lab) -> Result<Table> {
             if row.runtime.starts_with("HotSpot") {
                 let [plain, traced] =
                     lab.warm_on_one_core(&warmed_up)?.map(|it| number(&it["steps"]));
-                return Ok(percent(plain / traced - 1.0));
+                return Ok(plain / traced - 1.0);
             }
-            let [plain, traced] = lab.on_one_core(&line)?.map(|it| number(&it["elapsed_s"]));
-            // The slower copy has the whole core for what is left of its work.
-            Ok(percent(2.0 * (traced / plain - 1.0)))
+            lab.on_one_core(&line).map(slowdown)
         })?;
+        let launched = lab.repeat(|| lab.launched_on_one_core(&line).map(slowdown))?;
         let site = &traced[0].report["sites"][0];
         let text = |field: &str| site[field].as_str().unwrap_or("-");
-        table.add([
+        let cells = [
             row.runtime.into(),
-            slowdowns.join(", "),
-            percent(median(traced.iter().map(|run| number(&run.report["overhead_share"])))),
+            table.slowdowns(&slowdowns),
+            table.slowdowns(&launched),
             collections(&traced[0]),
             percent(most(traced.iter().map(byte_error))),
             format!("`{}`, {}", text("function"), text("accuracy")),
-        ]);
+        ];
+        table.add(cells);
     }
     Ok(table)
+}
+
+/// The slower copy has the whole core for what is left of its work.
+fn slowdown([plain, traced]: [Value; 2]) -> f64 {
+    2.0 * (number(&traced["elapsed_s"]) / number(&plain["elapsed_s"]) - 1.0)
 }
 
 fn collections(run: &Outcome) -> String {
@@ -93,15 +94,9 @@ fn collections(run: &Outcome) -> String {
     run.truth.get("collections").map_or("-".into(), |truth| format!("{seen} of {truth}"))
 }
 
-/// Lower bounds claim no total.
 fn byte_error(run: &Outcome) -> f64 {
     let runtime = &run.report["sites"][0]["runtime"];
     let sites = rows(&run.report["sites"]).filter(|site| site["runtime"] == *runtime);
     let truth = run.truth.get("heap_bytes_allocated").unwrap_or(&run.truth["bytes"]);
-    match run.report["sites"][0]["accuracy"] == "at-least" {
-        true => f64::NAN,
-        false => {
-            (sites.map(|site| number(&site["bytes"])).sum::<f64>() / number(truth) - 1.0).abs()
-        }
-    }
+    (sites.map(|site| number(&site["bytes"])).sum::<f64>() / number(truth) - 1.0).abs()
 }

@@ -4,16 +4,40 @@ use std::fmt;
 
 use serde_json::Value;
 
-pub struct Table(Vec<Vec<String>>);
+/// What the default budget of 1% may cost, as measured from outside.
+pub const MOST_SLOWDOWN: f64 = 0.015;
+
+pub struct Table {
+    rows: Vec<Vec<String>>,
+    pub missed_targets: usize,
+}
 
 impl Table {
     pub fn new(headings: &[&str]) -> Self {
         let rule = vec!["---".into(); headings.len()];
-        Self(vec![headings.iter().map(|&heading| heading.into()).collect(), rule])
+        let headings = headings.iter().map(|&heading| heading.into()).collect();
+        Self { rows: vec![headings, rule], missed_targets: 0 }
     }
 
     pub fn add(&mut self, cells: impl IntoIterator<Item = String>) {
-        self.0.push(cells.into_iter().collect());
+        self.rows.push(cells.into_iter().collect());
+    }
+
+    /// A cell with a figure that has a target.
+    pub fn check(&mut self, figure: String, is_met: bool) -> String {
+        self.missed_targets += usize::from(!is_met);
+        if is_met { figure } else { format!("{figure} **missed**") }
+    }
+
+    /// The same for a share. One that could not be measured misses.
+    pub fn at_most(&mut self, share: f64, target: f64) -> String {
+        self.check(percent(share), share <= target)
+    }
+
+    /// The same for a slowdown in each round. Single rounds are noisy, so the median counts.
+    pub fn slowdowns(&mut self, rounds: &[f64]) -> String {
+        let shown = Vec::from_iter(rounds.iter().copied().map(percent)).join(", ");
+        self.check(shown, median(rounds.iter().copied()) <= MOST_SLOWDOWN)
     }
 
     /// A row for each figure, named by its path.
@@ -41,7 +65,7 @@ impl Table {
 
 impl fmt::Display for Table {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        self.0.iter().try_for_each(|cells| writeln!(out, "| {} |", cells.join(" | ")))
+        self.rows.iter().try_for_each(|cells| writeln!(out, "| {} |", cells.join(" | ")))
     }
 }
 
@@ -70,5 +94,5 @@ pub fn percent(share: f64) -> String {
 }
 
 pub fn milliseconds(seconds: f64) -> String {
-    format!("{:.1} ms", seconds * 1e3)
+    if seconds.is_nan() { "-".into() } else { format!("{:.1} ms", seconds * 1e3) }
 }

@@ -1,13 +1,14 @@
 //! Allocations: each call is counted once, however many probed layers it crosses.
 
-use gcprobe_ebpf::{Cookie, Lost};
+use gcprobe_ebpf::{Cookie, Lost, PAGE_BYTES};
 
 use super::{Caller, Events, Record};
 use crate::{
     capture::{
-        points::{Known, Points},
-        tally::{Rows, What},
+        points::{InstalledProbe, Points},
+        tally::{LARGE_REQUEST_BYTES, Rows, Sample, What},
         traced::{LastAllocation, Traced},
+        warden::Coverage,
     },
     profile::{Accuracy, Thread},
     runtimes::{Allocation, Block, Edge, Path, Role, Trap},
@@ -18,73 +19,88 @@ use crate::{
 const LAYER_CROSSING_NS: u64 = 500_000;
 
 impl Events {
+    /// Gives what it counted as, if that is exact and owed nothing to the call before.
     pub(super) fn allocation(
         &mut self,
         record: &Record,
-        (known, trap): (&Known, &Trap),
+        (installed, trap): (&InstalledProbe, &Trap),
         allocation: Allocation,
         caller: &Caller,
         traced: &mut Traced,
-    ) {
+    ) -> Option<Sample> {
         let (event, in_window) = (record.event, record.in_window());
         // A product that overflows arrives as 0. The call fails, and frees nothing.
         let is_given = |register| event.registers.get(register).is_some_and(|value| value != 0);
         if event.size == 0 && is_given(allocation.size) && is_given(allocation.count) {
-            return;
+            return None;
         }
-        let seen = self.own_calls.entry(known.spec.key).or_default();
+        let seen = self.own_calls.entry(installed.spec.key).or_default();
         seen.0 += 1;
         let this = LastAllocation {
-            runtime: known.runtime,
+            runtime: installed.runtime,
             stack: caller.stack,
             size: event.size,
             layer: allocation.layer,
             at_ns: event.at_ns,
             in_window,
-            probe: known.spec.key,
+            probe: installed.spec.key,
             has_old_block: old_block(allocation, record).is_some_and(|address| address != 0),
         };
         let is_refill = matches!(allocation.path, Path::Refill { .. });
-        let through = caller.through.filter(|outer| outer.runtime == known.runtime);
+        let through = caller.through.filter(|outer| outer.runtime == installed.runtime);
         let last = traced.thread(event.tid).last_allocation;
-        let is_backing = caller.is_backing(known)
-            || last.is_some_and(|outer| {
-                outer.runtime != this.runtime && continues(&outer, &this, || true)
-            });
-        if let Some(outer) = last
-            && outer.runtime == this.runtime
-            && continues(&outer, &this, || {
-                through.is_some() || could_have_jumped(&outer, &this, known, traced)
-            })
-        {
+        let is_passed_on = |outer: &LastAllocation| {
+            continues(outer, &this, installed, traced)
+                && (outer.runtime != this.runtime
+                    || through.is_some()
+                    // No program calls a slow path, so some function has led here.
+                    || (is_slow(allocation) && outer.size <= this.size)
+                    || could_have_jumped(outer, &this, installed, traced))
+        };
+        let outer = last.filter(is_passed_on);
+        if let Some(outer) = outer.filter(|outer| outer.runtime != this.runtime) {
+            self.jumps_from.insert((this.stack, this.probe), outer.probe);
+        }
+        // Between its windows, a wrapper that jumps here leaves no trace but the place of its call.
+        let is_from_wrapper = self
+            .jumps_from
+            .get(&(this.stack, this.probe))
+            .is_some_and(|&wrapper| outer.is_some() || !traced.estimator.sees_every_call(wrapper));
+        let is_backing = caller.is_backing(installed) || is_from_wrapper;
+        if let Some(outer) = outer.filter(|outer| outer.runtime == this.runtime) {
             let deeper = LastAllocation { layer: this.layer, probe: this.probe, ..outer };
             traced.thread(event.tid).last_allocation = Some(deeper);
             if outer.in_window && !in_window && !is_refill {
                 let at_ns = outer.at_ns;
                 traced.estimator.confirm(event.tid, at_ns, &mut self.rows);
             }
-            return;
+            return None;
         }
         // The outer function's own probe answers for this call.
-        let is_seen_outside = |outer: &Known| {
-            is_refill || in_window || traced.estimator.sees_every_call(outer.spec.key)
+        let is_seen_outside = |outer: &InstalledProbe| {
+            // Functions that jump to one slow path look alike from there, so all must be armed.
+            let is_armed = match is_slow(allocation) {
+                true => traced.sees_all_entries(installed.runtime),
+                false => traced.estimator.sees_every_call(outer.spec.key),
+            };
+            is_refill || in_window || is_armed
         };
         if through.is_some_and(is_seen_outside) {
-            return;
+            return None;
         }
-        seen.1 += 1;
+        seen.1 += u64::from(!is_backing);
         traced.thread(event.tid).last_allocation = Some(this);
 
-        let entry = through.unwrap_or(known);
+        let entry = through.unwrap_or(installed);
         let (site, other) = (self.site(entry, caller.stack), self.site(entry, Stacks::OTHER));
         self.called_sites.insert(site);
         let is_wanted = event.size >= self.min_size;
-        if trap_follows_block(known) {
+        if trap_follows_block(installed) {
             let replaces = old_block(allocation, record);
             let request = (site, event.size, event.at_ns);
             traced.blocks.request(
                 event.tid,
-                record.opening(trap).frame,
+                record.call_edge(trap).frame,
                 request,
                 replaces,
                 is_wanted,
@@ -92,16 +108,14 @@ impl Events {
         }
         // `realloc(block, 0)` is a free.
         if !is_wanted || (event.size == 0 && matches!(allocation.block, Block::Replacing(_))) {
-            return;
+            return None;
         }
         // Under --min-size the runtime's counter has bytes that we leave out.
-        let variables = traced.subject.variables.get(&known.runtime).filter(|_| self.min_size == 0);
+        let inspector = traced.reader.inspector(installed.runtime).filter(|_| self.min_size == 0);
         let is_rounded = matches!(allocation.path, Path::Rounded { .. });
-        let heap_bytes = variables.map(|(v, _)| {
-            if is_rounded || is_refill { event.size } else { (v.heap_bytes_of)(event.size) }
+        let heap_bytes = inspector.and_then(|it| it.heap_bytes_of).map(|heap_bytes_of| {
+            if is_rounded || is_refill { event.size } else { heap_bytes_of(event.size) }
         });
-        let inspected = || traced.subject.inspect(known.runtime, |it| it.heap_bytes_of(event.size));
-        let heap_bytes = heap_bytes.or_else(|| inspected().filter(|_| self.min_size == 0)?);
         let (site, other) = if is_backing { (Rows::BACKING, Rows::BACKING) } else { (site, other) };
         let batch = match allocation.path {
             Path::Refill { guessed_bytes } => {
@@ -117,16 +131,18 @@ impl Events {
             heap_bytes,
             batch,
         };
-        let is_whole = allocation.path == Path::Entry || traced.sees_all_entries(known.runtime);
+        let is_whole = allocation.path == Path::Entry || traced.sees_all_entries(installed.runtime);
         let accuracy = if is_whole { Accuracy::Exact } else { Accuracy::Estimate };
-        traced.estimator.observe(record.sample(known, what), in_window, accuracy, &mut self.rows);
+        let sample = record.sample(installed, what);
+        traced.estimator.observe(sample.clone(), in_window, accuracy, &mut self.rows);
+        (accuracy == Accuracy::Exact && outer.is_none() && through.is_none()).then_some(sample)
     }
 
-    /// Whether the allocation functions' own probes account for a `Weight::Shared`.
+    /// Whether the allocation functions' own probes account for a batch that overlaps them.
     pub(super) fn is_answered_by_calls(
         &mut self,
         record: &Record,
-        known: &Known,
+        installed: &InstalledProbe,
         caller: &Caller,
         is_one_call: bool,
         traced: &mut Traced,
@@ -136,12 +152,22 @@ impl Events {
             call.stack == caller.stack
                 && !(call.in_window && at_ns > call.at_ns + LAYER_CROSSING_NS)
         };
-        let has_functions = (known.module.runtimes.iter())
-            .any(|it| it.runtime.name == known.located.runtime.name && it.missing.is_empty());
-        if has_functions && (record.in_window() || traced.sees_all_entries(known.runtime)) {
+        let has_functions = installed.module.is_complete(installed.located.runtime);
+        if has_functions && (record.in_window() || traced.sees_all_entries(installed.runtime)) {
             return true;
         }
-        match traced.thread(tid).last_allocation.filter(is_this_call) {
+        let is_at_slow_path = |call: &LastAllocation| {
+            let role = traced.probes.get(&call.probe).map(|it| it.located.probe.role);
+            call.stack == caller.stack
+                && matches!(role, Some(Role::Allocation(allocation)) if is_slow(allocation))
+        };
+        let last = traced.threads.get(&tid).and_then(|thread| thread.last_allocation);
+        // Clearing a large block can take any time.
+        if is_one_call && last.is_some_and(|call| is_at_slow_path(&call)) {
+            traced.thread(tid).last_allocation = None;
+            return true;
+        }
+        match last.filter(is_this_call) {
             Some(call) if is_one_call && call.in_window => {
                 traced.estimator.confirm(tid, call.at_ns, &mut self.rows);
                 true
@@ -151,7 +177,7 @@ impl Events {
                 caller.through.is_some_and(|it| traced.estimator.sees_every_call(it.spec.key))
             }
             _ => {
-                let site = self.site(known, caller.stack);
+                let site = self.site(installed, caller.stack);
                 self.called_sites.contains(&site)
             }
         }
@@ -159,21 +185,22 @@ impl Events {
 
     /// Keeps totals right when a ring was full. Only the stacks are gone.
     pub fn lost(&mut self, cookie: Cookie, lost: Lost, traced: &mut Traced, points: &Points) {
-        let Some((known, trap)) = points.get(cookie.point()) else { return };
-        // To a probe that is sampled anyway, a lost event is one sample fewer.
-        let is_sampled = traced.estimator.is_sampled(known.spec.key)
-            || matches!(known.located.probe.role, Role::Refill(_));
-        let accuracy = if is_sampled { Accuracy::Estimate } else { Accuracy::AtLeast };
-        traced.estimator.lost_sight(known.spec.key, accuracy);
+        let Some((installed, trap)) = points.get(cookie.point()) else { return };
+        if installed.block_call.is_some() {
+            return traced.memory.lost_events(crate::kernel::now_ns());
+        }
+        traced.estimator.lost_events(installed.spec.key);
         if trap.marker.is_some() {
             traced.pauses = Default::default();
         }
-        let (Role::Allocation(allocation), Edge::Entry) = (known.located.probe.role, trap.edge)
+        let (Role::Allocation(allocation), Edge::Entry) = (installed.located.probe.role, trap.edge)
         else {
             return;
         };
-        let (events, own) = self.own_calls.get(&known.spec.key).copied().unwrap_or_default();
+        let (events, own) = self.own_calls.get(&installed.spec.key).copied().unwrap_or_default();
+        // To a probe that is sampled anyway, a lost event is one sample fewer.
         if matches!(allocation.path, Path::Refill { .. })
+            || traced.estimator.coverage(installed.spec.key) == Some(Coverage::Sampled)
             || (own == 0 && allocation.path != Path::Entry)
         {
             return;
@@ -181,15 +208,21 @@ impl Events {
         // Some of them were the inner layers of calls that another probe counts.
         let share = if events == 0 { 1.0 } else { own as f64 / events as f64 };
         let part = |total: u64| (total as f64 * share).round() as u64;
-        let is_exact = own == events && traced.estimator.sees_every_call(known.spec.key);
+        let is_exact =
+            own == events && own > 0 && traced.estimator.sees_every_call(installed.spec.key);
         let accuracy = if is_exact { Accuracy::Exact } else { Accuracy::Estimate };
-        let (site, thread) = (self.site(known, Stacks::LOST), Thread { pid: cookie.pid(), tid: 0 });
+        let (site, thread) =
+            (self.site(installed, Stacks::LOST), Thread { pid: cookie.pid(), tid: 0 });
         self.rows.add_allocations(site, thread, (part(lost.events), part(lost.bytes)), accuracy);
     }
 }
 
-fn trap_follows_block(known: &Known) -> bool {
-    known.located.traps.len() > 1
+fn is_slow(allocation: Allocation) -> bool {
+    matches!(allocation.path, Path::Slow | Path::Rounded { .. })
+}
+
+fn trap_follows_block(installed: &InstalledProbe) -> bool {
+    installed.located.traps.len() > 1
 }
 
 fn old_block(allocation: Allocation, record: &Record) -> Option<u64> {
@@ -199,30 +232,41 @@ fn old_block(allocation: Allocation, record: &Record) -> Option<u64> {
     }
 }
 
-/// A function that jumps to the next leaves no frame to show it. But its code has that jump, it
-/// passes the size on unchanged, and a `realloc` becomes a `malloc` only when it has no old block.
+/// Whether the code of `outer`'s function jumps on to `to`, if both are in one module.
+fn has_jump(outer: &LastAllocation, to: &InstalledProbe, traced: &Traced) -> Option<bool> {
+    let from = traced.probes.get(&outer.probe).filter(|from| from.module.id == to.module.id)?;
+    Some(from.located.extent.iter().any(|code| code.contains(&to.located.address)))
+}
+
+/// A function that jumps to the next leaves no frame to show it. But its code has that jump, a
+/// runtime's passes the size on unchanged, and a `realloc` becomes a `malloc` only when it has no
+/// old block. The user's own wrappers, which are all in one layer, may add to the size.
 fn could_have_jumped(
     outer: &LastAllocation,
     inner: &LastAllocation,
-    to: &Known,
+    to: &InstalledProbe,
     traced: &Traced,
 ) -> bool {
-    let has_jump = traced.probes.get(&outer.probe).is_some_and(|from| {
-        from.module.id != to.module.id
-            || from.located.extent.iter().any(|code| code.contains(&to.located.address))
-    });
-    has_jump && outer.size == inner.size && (inner.has_old_block || !outer.has_old_block)
+    has_jump(outer, to, traced) != Some(false)
+        && (outer.size == inner.size || outer.layer == inner.layer)
+        && (inner.has_old_block || !outer.has_old_block)
 }
 
-/// Whether `inner` is the call `outer` again, one layer down.
+/// Whether `inner` can be the call `outer` again, further down.
 fn continues(
     outer: &LastAllocation,
     inner: &LastAllocation,
-    is_passed_on: impl Fn() -> bool,
+    to: &InstalledProbe,
+    traced: &Traced,
 ) -> bool {
+    let is_peer = outer.layer == 0 && inner.layer == 0 && outer.probe != inner.probe;
+    // An earlier call like it would have reached the armed slow path too, so any delay will do.
+    let is_same_large_request = !inner.in_window
+        && outer.size >= LARGE_REQUEST_BYTES
+        && inner.size.wrapping_sub(outer.size) <= PAGE_BYTES;
     outer.stack == inner.stack
-        && outer.layer < inner.layer
-        && is_passed_on()
+        && (outer.layer < inner.layer || (is_peer && has_jump(outer, to, traced) != Some(false)))
         && (!(outer.in_window || inner.in_window)
+            || is_same_large_request
             || inner.at_ns.saturating_sub(outer.at_ns) < LAYER_CROSSING_NS)
 }

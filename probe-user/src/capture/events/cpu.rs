@@ -1,17 +1,60 @@
 //! CPU samples, and what each found the thread doing.
 
+use gcprobe_ebpf::Event;
+
 use super::{Events, Record};
-use crate::{capture::traced::Traced, profile::Activity, runtimes::Work};
+use crate::{
+    capture::{points::Points, tally::AllocatorSample, traced::Traced, warden::Coverage},
+    profile::Activity,
+    runtimes::{Role, Work},
+};
 
 impl Events {
-    pub(super) fn cpu_sample(&mut self, record: &Record, traced: &mut Traced) {
-        let works: Vec<_> =
-            self.walk.spots.iter().map(|&spot| self.stacks.spot(spot).class.work).collect();
+    pub(super) fn cpu_sample(&mut self, record: &Record, traced: &mut Traced, points: &Points) {
+        let works: Vec<_> = self
+            .walk
+            .locations
+            .iter()
+            .map(|&location| self.stacks.location(location).class.work)
+            .collect();
         self.walk.fold(&self.stacks, 0);
-        let stack = self.stacks.stack(&self.walk.spots, false);
+        let stack = self.stacks.stack(&self.walk.locations, false);
         self.rows.add_cpu(stack, record.thread(), activity(&works), self.rates.cpu_period_ns);
         traced.sampled_cpu_ns += self.rates.cpu_period_ns;
         traced.thread(record.event.tid);
+        if !traced.estimator.is_sampling() {
+            return;
+        }
+        if works.contains(&Some(Work::Collecting(None))) {
+            let collects_here =
+                |role| matches!(role, Role::Pauses(it) if it.collects_on_marker_thread);
+            if let Some(probe) =
+                traced.probes.values().find(|it| collects_here(it.located.probe.role))
+            {
+                let (tid, time_ns) = (record.event.tid, self.rates.cpu_period_ns);
+                traced.estimator.sampled_pausing(probe.runtime, tid, time_ns);
+            }
+        } else if record.event.flags & Event::IN_KERNEL == 0 {
+            self.weigh_allocator_sample(record, traced, points);
+        }
+    }
+
+    fn weigh_allocator_sample(&mut self, record: &Record, traced: &mut Traced, points: &Points) {
+        let class = self.stacks.location(self.walk.locations[0]).class;
+        if !matches!(class.work, Some(Work::Allocating | Work::Helping)) {
+            return;
+        }
+        let caller = self.caller(points, 0);
+        let Some(function) = caller.through else { return };
+        if traced.estimator.coverage(function.spec.key) == Some(Coverage::Sampled) {
+            let sample = AllocatorSample {
+                at_ns: record.event.at_ns,
+                site: self.site(function, caller.stack),
+                is_in_slow_path: class.allocation.is_none(),
+                fast_paths: self.rates.cpu_period_ns as f64 / points.costs.fast_path_ns,
+            };
+            traced.estimator.sampled_allocating(sample);
+        }
     }
 }
 

@@ -3,10 +3,10 @@
 use super::{Events, Record};
 use crate::{
     capture::{
-        keys::Asked,
-        points::Known,
-        tally::{Opening, Sample, What},
-        traced::Traced,
+        keys::LookupArguments,
+        points::InstalledProbe,
+        tally::{Sample, What},
+        traced::{CallEdge, Traced},
         warden::ProbeKey,
     },
     profile::{Accuracy, StackId},
@@ -20,45 +20,47 @@ impl Events {
     pub(super) fn lookup(
         &mut self,
         record: &Record,
-        (known, trap): (&Known, &Trap),
+        (installed, trap): (&InstalledProbe, &Trap),
         key: Key,
         stack: StackId,
         traced: &mut Traced,
     ) {
-        let (site, other) = (self.site(known, stack), self.site(known, Stacks::OTHER));
-        let opening = record.opening(trap);
+        let (site, other) = (self.site(installed, stack), self.site(installed, Stacks::OTHER));
+        let opening = record.call_edge(trap);
         let open = &mut traced.thread(opening.tid).open_lookups;
         // Calls at this depth or below have ended, though we did not see it.
         open.retain(|(earlier, ..)| earlier.frame > opening.frame);
         if open.len() < MAX_OPEN_LOOKUPS {
-            open.push((opening, known.spec.key, site));
+            open.push((opening, installed.spec.key, site));
         }
-        let asked = Asked { key, registers: &record.event.registers, text: record.text };
-        let key = self.keys.name(&asked, &traced.subject.process, &traced.space, &mut traced.keys);
-        let sample = record.sample(known, What::Lookup { site, other, key });
+        let arguments =
+            LookupArguments { key, registers: &record.event.registers, text: record.text };
+        let key =
+            self.keys.name(&arguments, &traced.reader.process, &traced.space, &mut traced.keys);
+        let sample = record.sample(installed, What::Lookup { site, other, key });
         traced.estimator.observe(sample, record.in_window(), Accuracy::Exact, &mut self.rows);
     }
 
     pub(super) fn lookup_returned(
         &mut self,
         record: &Record,
-        (known, trap): (&Known, &Trap),
+        (installed, trap): (&InstalledProbe, &Trap),
         trap_ns: u32,
         traced: &mut Traced,
     ) {
-        let closing = record.opening(trap);
+        let closing = record.call_edge(trap);
         let open = &mut traced.thread(closing.tid).open_lookups;
-        let is_its_call = |(opening, probe, _): &(Opening, ProbeKey, _)| {
-            opening.frame == closing.frame && *probe == known.spec.key
+        let is_its_call = |(opening, probe, _): &(CallEdge, ProbeKey, _)| {
+            opening.frame == closing.frame && *probe == installed.spec.key
         };
         let Some(index) = open.iter().rposition(is_its_call) else { return };
         let (opening, _, site) = open[index];
         open.truncate(index);
-        // Part of the two traps falls inside the call; of a very quick call, never all is theirs.
+        // About half a trap's cost falls inside the call. At least a tenth of the time is left to it.
         let seen_ns = closing.at_ns.saturating_sub(opening.at_ns);
         let ns = seen_ns - u64::from(trap_ns / 2).min(seen_ns * 9 / 10);
         let sample =
-            Sample { at_ns: opening.at_ns, ..record.sample(known, What::Latency { site, ns }) };
+            Sample { at_ns: opening.at_ns, ..record.sample(installed, What::Latency { site, ns }) };
         traced.estimator.observe(sample, record.in_window(), Accuracy::Exact, &mut self.rows);
     }
 }

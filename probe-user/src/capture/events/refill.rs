@@ -5,52 +5,51 @@ use gcprobe_ebpf::Register;
 use super::{Caller, Events, Record};
 use crate::{
     capture::{
-        points::{Known, Points},
-        tally::{Bump, Object, RUN_LENGTH, Rows, What},
+        points::{InstalledProbe, Points},
+        tally::{Bump, Object, RUN_LENGTH, Rows, SizedSite, Unshared, What},
         traced::Traced,
     },
     kernel::{Maps, now_ns},
     profile::Accuracy,
-    runtimes::{Refill, Seen, Trap, Weight},
-    stacks::{Likeness, Stacks},
+    runtimes::{Hook, Inspector, Overlap, Trap},
+    stacks::{StackKey, Stacks},
+    target::Process,
 };
 
 impl Events {
     pub(super) fn refill(
         &mut self,
         record: &Record,
-        (known, trap): (&Known, &Trap),
-        refill: &Refill,
+        (installed, trap): (&InstalledProbe, &Trap),
+        hook: &Hook,
         caller: &Caller,
         (traced, maps): (&mut Traced, &mut Maps),
     ) {
         let (tid, at_ns) = (record.event.tid, record.event.at_ns);
-        let seen =
-            Seen { process: &traced.subject.process, tid, values: trap.values(record.event) };
-        let Some(mut batch) = (refill.weigh)(&seen) else { return };
-        let is_inspected =
-            traced.subject.inspect(known.runtime, |it| it.weigh(&seen, &mut batch)).is_some();
-        let top = traced.subject.inspect(known.runtime, |it| it.top_address(&seen)).flatten();
-        let is_one_call = matches!(batch.weight, Weight::Shared { is_one_call: true, .. });
-        let bytes = match batch.weight {
-            Weight::Shared { .. }
-                if self.is_answered_by_calls(record, known, caller, is_one_call, traced) =>
-            {
-                return;
-            }
-            Weight::Bytes(bytes) | Weight::Shared { bytes, .. } => bytes,
-        };
-        if bytes == 0 || traced.pauses.is_collecting(tid) {
+        let hit = record.hook_hit(hook, trap, &traced.reader.process);
+        let reader = traced.reader.inspector(installed.runtime).and_then(|it| it.refills.as_ref());
+        let Some(batch) = reader.and_then(|reader| reader.borrow_mut().weigh(&hit)) else { return };
+        let (bytes, top) = (batch.bytes, batch.top_address);
+        let is_one_call = batch.overlap == Some(Overlap::OneCall);
+        let is_seen_in_calls = batch.overlap.is_some()
+            && self.is_answered_by_calls(record, installed, caller, is_one_call, traced);
+        if is_seen_in_calls || bytes == 0 || traced.pauses.is_collecting(tid) {
             return;
         }
         traced.thread(tid);
-        let likeness = self.stacks.likeness(caller.stack);
+        let stack_key = self.stacks.stack_key(caller.stack);
         if let Some(top) = top {
-            self.watch_if_due(record, likeness, top, traced, maps);
+            self.watch_if_due(record, stack_key, top, traced, maps);
         }
-        let has_counter = is_inspected || traced.subject.variables.contains_key(&known.runtime);
         let (object_bytes, type_name) = (batch.object_bytes.max(1), batch.type_name);
-        let alone = [Object { stack: caller.stack, likeness, bytes: object_bytes, type_name }];
+        let alone = [Object { stack: caller.stack, stack_key, bytes: object_bytes, type_name }];
+        if let Some(address) = batch.object_address.filter(|_| self.rates.has_budget) {
+            let process = &traced.reader.process;
+            let refills =
+                traced.reader.inspector(installed.runtime).and_then(|it| it.refills.as_ref());
+            traced.moved.start(process, at_ns, || refills?.borrow_mut().copying_heap(process));
+            traced.moved.sample(&alone[0], address, at_ns);
+        }
         let cycle = top.and_then(|_| traced.cycles.around(&alone[0], at_ns));
         let objects = cycle.as_deref().unwrap_or(&alone);
         let turns = bytes as f64 / objects.iter().map(|object| object.bytes).sum::<u64>() as f64;
@@ -58,23 +57,29 @@ impl Events {
             if object.bytes < self.min_size {
                 continue;
             }
-            let (site, other) = match caller.is_backing(known) {
+            let (site, other) = match caller.is_backing(installed) {
                 true => (Rows::BACKING, Rows::BACKING),
                 false => (
-                    self.typed_site(known, object.stack, object.type_name.clone()),
-                    self.site(known, Stacks::OTHER),
+                    self.typed_site(installed, object.stack, object.type_name.clone()),
+                    self.site(installed, Stacks::OTHER),
                 ),
             };
+            if top.is_some() && cycle.is_none() && site != Rows::BACKING && self.min_size == 0 {
+                traced.cycles.note_unshared(site, installed.spec.key, object);
+            }
+            traced.moved.name_site(site, object);
+            super::blocks::sample_object(record, (installed, trap), site, traced);
             let what = What::Allocation {
                 site,
                 other,
                 size: object.bytes,
                 rounded: true,
                 // Under --min-size the runtime's counter has bytes that we leave out.
-                heap_bytes: (has_counter && self.min_size == 0).then_some(object.bytes),
+                heap_bytes: (self.min_size == 0 && !batch.is_beside_counter)
+                    .then_some(object.bytes),
                 batch: (!is_one_call).then_some(turns),
             };
-            let (sample, in_window) = (record.sample(known, what), record.in_window());
+            let (sample, in_window) = (record.sample(installed, what), record.in_window());
             traced.estimator.observe(sample, in_window, Accuracy::Estimate, &mut self.rows);
         }
     }
@@ -83,19 +88,25 @@ impl Events {
     fn watch_if_due(
         &mut self,
         record: &Record,
-        stack: Likeness,
+        stack: StackKey,
         top: u64,
         traced: &mut Traced,
         maps: &mut Maps,
     ) {
         let (tid, at_ns) = (record.event.tid, record.event.at_ns);
         // In a nested pid namespace the number is the host's, and here it may be another thread's.
-        let is_ours = traced.subject.process.threads.contains(&tid);
+        let is_ours = traced.reader.process.threads.contains(&tid);
         if !is_ours || at_ns < self.next_run_ns || !traced.cycles.is_run_due(stack, at_ns) {
             return;
         }
-        self.next_run_ns = now_ns() + self.rates.run_period_ns;
+        // The event may be old, and the thread's number someone else's by now.
+        if !traced.reader.process.has_thread(tid) {
+            return;
+        }
+        let allowed_cores = Process::allowed_cores_of(tid);
+        self.next_run_ns = now_ns() + (self.rates.run_period_ns as f64 / allowed_cores) as u64;
         traced.cycles.begin_run(now_ns());
+        traced.moved.begin_run();
         match maps.watch(tid, top, RUN_LENGTH as u32) {
             Ok(watchpoint) => traced.watchpoint = Some(watchpoint),
             Err(error) => {
@@ -107,18 +118,34 @@ impl Events {
     }
 
     pub(super) fn bump(&mut self, record: &Record, traced: &mut Traced, points: &Points) {
-        let (event, subject) = (record.event, &traced.subject);
+        let (event, reader) = (record.event, &traced.reader);
         self.walk.fold(&self.stacks, 0);
         let stack = self.caller(points, 0).stack;
         let header = [event.peeks[0], event.peeks[1]];
-        let type_of =
-            |&runtime| subject.inspect(runtime, |it| it.type_of(&subject.process, header));
+        let type_of = |inspector: &Inspector| {
+            inspector.types.as_ref()?.borrow_mut().type_of(&reader.process, header)
+        };
         let bump = Bump {
             stack,
-            likeness: self.stacks.likeness(stack),
+            stack_key: self.stacks.stack_key(stack),
             top: event.registers.get(Register::TOP).unwrap_or(0),
-            previous_type: subject.runtimes.iter().find_map(|runtime| type_of(runtime)?),
+            previous_type: reader.inspectors().find_map(type_of),
         };
-        traced.cycles.add(bump, event.at_ns);
+        traced.moved.bump(&bump, event.at_ns);
+        if traced.cycles.add(bump, event.at_ns) {
+            self.share_out(traced, event.at_ns);
+        }
+    }
+
+    /// The refills that came before their cycle was known.
+    fn share_out(&mut self, traced: &mut Traced, at_ns: u64) {
+        for Unshared { site, object_bytes, probe, cycle } in traced.cycles.take_unshared(at_ns) {
+            let Some(installed) = traced.probes.get(&probe) else { continue };
+            let sized = |it: &Object| -> SizedSite {
+                (self.typed_site(installed, it.stack, it.type_name.clone()), it.bytes)
+            };
+            let turn = Vec::from_iter(cycle.iter().map(sized));
+            traced.estimator.share_out(probe, (site, object_bytes), turn);
+        }
     }
 }

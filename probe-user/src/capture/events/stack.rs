@@ -4,10 +4,10 @@ use gcprobe_ebpf::{Event, MAX_STACK_BYTES, PAGE_BYTES};
 
 use super::{Events, Record};
 use crate::{
-    capture::traced::{Subject, Traced},
+    capture::traced::{ProcessReader, Traced},
     kernel::Maps,
     profile::Frame,
-    runtimes::{Activation, Step, Unwinding},
+    runtimes::{Activation, FrameReader, Step, Unwinding},
     stacks::{Ending, PerfMap, Snapshot},
 };
 
@@ -23,21 +23,33 @@ impl Events {
         traced: &mut Traced,
         maps: &mut Maps,
     ) {
-        let Traced { subject, space, perf_map, interpreter, .. } = traced;
+        let Traced { reader, space, perf_map, source_names, .. } = traced;
         let registers = &record.event.registers;
         let snapshot = Snapshot { registers, stack: record.stack, stack_depth };
         let ending = self.walk.unwind(&mut self.stacks, space, &snapshot, |frame, walk| {
-            match subject.step(frame, walk) {
-                Step::NotMine => mapped_step(perf_map, subject, record.event.at_ns, frame, walk),
-                step => step,
-            }
+            let step = |frames: &FrameReader| match frames {
+                FrameReader::Generated(jit) => jit.borrow_mut().step(&reader.process, frame, walk),
+                _ => Step::NotMine,
+            };
+            let step = reader.frame_readers().map(step).find(|it| !matches!(it, Step::NotMine));
+            step.unwrap_or_else(|| mapped_step(perf_map, reader, record.event.at_ns, frame, walk))
         });
-        if !record.source_frames.is_empty() {
-            if let Some((runtime, names)) = interpreter {
-                names.extend(&mut self.walk, &mut self.stacks, record.source_frames, |frame| {
-                    subject.inspect(*runtime, |it| it.source_code(&subject.process, frame))?
-                });
-            }
+        let last = reader.frame_readers().next_back();
+        if !record.source_frames.is_empty() && matches!(last, Some(FrameReader::Suspended(_))) {
+            return self.walk.resume(&mut self.stacks, space, record.source_frames);
+        }
+        if !record.source_frames.is_empty() && self.walk.end_at_loop(&self.stacks, ending) {
+            // The kernel copies the frames of the interpreter that was mapped last.
+            let read = reader.frame_readers().rev().find_map(|frames| match frames {
+                FrameReader::Interpreted(_, read) if reader.is_alive() => Some(read),
+                _ => None,
+            });
+            source_names.extend(&mut self.walk, &mut self.stacks, record.source_frames, |frame| {
+                read?(&reader.process, frame)
+            });
+            return;
+        }
+        if record.event.flags & Event::CUT_SHORT != 0 {
             return;
         }
         let was_blind = record.event.flags & Event::BLIND_COPY != 0;
@@ -59,28 +71,24 @@ impl Events {
 /// Names generated code by the process's perf map, and finds its caller by its frame pointer.
 fn mapped_step(
     perf_map: &mut PerfMap,
-    subject: &Subject,
+    reader: &ProcessReader,
     at_ns: u64,
     frame: Activation,
     walk: &mut dyn Unwinding,
 ) -> Step {
     let address = frame.ip.wrapping_sub(frame.is_return.into());
-    let Some(entry) = perf_map.entry(&subject.process, address, at_ns) else {
+    let Some(entry) = perf_map.entry(&reader.process, address, at_ns) else {
         return Step::NotMine;
     };
     let token = *entry.token.get_or_insert_with(|| {
-        let mut inspectors = subject.inspectors.values();
-        let (named, work) = (inspectors.find_map(|it| it.borrow_mut().mapped_frame(&entry.name)))
-            .unwrap_or_else(|| {
-                (Frame { function: (*entry.name).into(), ..Frame::default() }, None)
-            });
+        let named = reader.frame_readers().find_map(|frames| match frames {
+            FrameReader::PerfMap(names) => Some(names.borrow_mut().frame(&entry.name)),
+            _ => None,
+        });
+        let plain = || (Frame { function: (*entry.name).into(), ..Frame::default() }, None);
+        let (named, work) = named.unwrap_or_else(plain);
         walk.intern(named, work)
     });
     walk.push(token);
-    match (walk.word(frame.fp), walk.word(frame.fp.wrapping_add(8))) {
-        (Some(fp), Some(ip)) => {
-            Step::Caller(Activation { ip, is_return: true, sp: frame.fp.wrapping_add(16), fp })
-        }
-        _ => Step::Stuck,
-    }
+    frame.by_frame_pointer(walk).map_or(Step::Stuck, Step::Caller)
 }

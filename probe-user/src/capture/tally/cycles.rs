@@ -3,14 +3,16 @@
 //! A runtime ends its buffers after a fixed number of bytes. A loop that makes the same objects in
 //! the same order falls into step with that, and one of its sites then takes every refill. Where a
 //! run of consecutive objects repeats itself, a refill is shared out over the whole cycle instead.
+//! A refill is what has a run watched, so those that came before it are shared out afterwards.
 
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use crate::{
-    profile::{Name, StackId},
-    stacks::Likeness,
+    capture::warden::ProbeKey,
+    profile::{Name, SiteId, StackId},
+    stacks::StackKey,
 };
 
 /// The allocations in one run. It shows cycles of up to half as many.
@@ -26,7 +28,7 @@ const LONGEST_WAIT_NS: u64 = 1_000_000_000;
 /// One move of a thread's allocation pointer.
 pub struct Bump {
     pub stack: StackId,
-    pub likeness: Likeness,
+    pub stack_key: StackKey,
     pub top: u64,
     /// Of the object before this one, whose header has been written by now.
     pub previous_type: Option<Name>,
@@ -35,7 +37,7 @@ pub struct Bump {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Object {
     pub stack: StackId,
-    pub likeness: Likeness,
+    pub stack_key: StackKey,
     pub bytes: u64,
     pub type_name: Option<Name>,
 }
@@ -46,24 +48,57 @@ pub struct Cycles {
     began_ns: u64,
     fruitless_runs: u32,
     /// Each with the time at which it was seen.
-    by_stack: FxHashMap<Likeness, (Arc<[Object]>, u64)>,
+    by_stack: FxHashMap<StackKey, (Arc<[Object]>, u64)>,
+    /// The sites that refills went to whole, each with its probe and its latest object.
+    unshared: FxHashMap<SiteId, (ProbeKey, Object)>,
+}
+
+/// A site that has had refills to itself, and the cycle that its object has turned out to be in.
+pub struct Unshared {
+    pub site: SiteId,
+    pub object_bytes: u64,
+    pub probe: ProbeKey,
+    pub cycle: Arc<[Object]>,
 }
 
 impl Cycles {
     /// One turn of the loop that an object is part of. One of another size is an exception to
     /// its loop, as a rare large one is, and stands for its own kind.
     pub fn around(&self, object: &Object, at_ns: u64) -> Option<Arc<[Object]>> {
-        let is_like = |it: &Object| (it.likeness, it.bytes) == (object.likeness, object.bytes);
-        self.last_seen(object.likeness, at_ns).filter(|cycle| cycle.iter().any(is_like)).cloned()
+        let is_like = |it: &Object| (it.stack_key, it.bytes) == (object.stack_key, object.bytes);
+        self.last_seen(object.stack_key, at_ns).filter(|cycle| cycle.iter().any(is_like)).cloned()
     }
 
-    fn last_seen(&self, stack: Likeness, at_ns: u64) -> Option<&Arc<[Object]>> {
+    fn last_seen(&self, stack: StackKey, at_ns: u64) -> Option<&Arc<[Object]>> {
         let (cycle, seen_ns) = self.by_stack.get(&stack)?;
         (at_ns < seen_ns + TRUSTED_NS).then_some(cycle)
     }
 
+    /// A refill went to this site alone, as no cycle was known around its object.
+    pub fn note_unshared(&mut self, site: SiteId, probe: ProbeKey, object: &Object) {
+        if self.unshared.len() > MAX_STACKS {
+            self.unshared.clear();
+        }
+        self.unshared.insert(site, (probe, object.clone()));
+    }
+
+    /// Takes those whose cycle is known by now.
+    pub fn take_unshared(&mut self, at_ns: u64) -> Vec<Unshared> {
+        let known = self.unshared.iter().filter_map(|(&site, &(probe, ref object))| {
+            Some(Unshared {
+                site,
+                object_bytes: object.bytes,
+                probe,
+                cycle: self.around(object, at_ns)?,
+            })
+        });
+        let known = Vec::from_iter(known);
+        known.iter().for_each(|it| _ = self.unshared.remove(&it.site));
+        known
+    }
+
     /// Whether a refill from this stack is reason to watch another run.
-    pub fn is_run_due(&self, stack: Likeness, at_ns: u64) -> bool {
+    pub fn is_run_due(&self, stack: StackKey, at_ns: u64) -> bool {
         let wait_ns = match self.last_seen(stack, at_ns) {
             Some(_) => LONGEST_WAIT_NS,
             None => (SHORTEST_WAIT_NS << self.fruitless_runs.min(8)).min(LONGEST_WAIT_NS),
@@ -77,28 +112,31 @@ impl Cycles {
         self.fruitless_runs = self.fruitless_runs.saturating_add(1);
     }
 
-    pub fn add(&mut self, bump: Bump, at_ns: u64) {
+    /// Says whether it has ended the run.
+    pub fn add(&mut self, bump: Bump, at_ns: u64) -> bool {
         self.run.push(bump);
-        if self.run.len() == RUN_LENGTH {
+        let is_last = self.run.len() == RUN_LENGTH;
+        if is_last {
             self.conclude(at_ns);
         }
+        is_last
     }
 
     fn conclude(&mut self, at_ns: u64) {
         let run = std::mem::take(&mut self.run);
         let objects = Vec::from_iter(run.array_windows().map(|[before, this, next]| Object {
             stack: this.stack,
-            likeness: this.likeness,
+            stack_key: this.stack_key,
             bytes: this.top.wrapping_sub(before.top),
             type_name: next.previous_type.clone(),
         }));
         if self.by_stack.len() > MAX_STACKS {
             self.by_stack.clear();
         }
-        objects.iter().for_each(|object| _ = self.by_stack.remove(&object.likeness));
+        objects.iter().for_each(|object| _ = self.by_stack.remove(&object.stack_key));
         if let Some(cycle) = cycle_in(&objects).map(Arc::<[Object]>::from) {
             self.by_stack
-                .extend(cycle.iter().map(|object| (object.likeness, (cycle.clone(), at_ns))));
+                .extend(cycle.iter().map(|object| (object.stack_key, (cycle.clone(), at_ns))));
             self.fruitless_runs = 0;
         }
     }
@@ -125,13 +163,13 @@ mod tests {
         cycles.begin_run(0);
         for (stack, bytes) in objects.take(RUN_LENGTH) {
             top += if bytes == 0 { 1 << 30 } else { bytes };
-            let Object { stack, likeness, .. } = object(stack, bytes);
-            cycles.add(Bump { stack, likeness, top, previous_type: None }, 0);
+            let Object { stack, stack_key, .. } = object(stack, bytes);
+            cycles.add(Bump { stack, stack_key, top, previous_type: None }, 0);
         }
     }
 
     fn object(stack: u32, bytes: u64) -> Object {
-        Object { stack: StackId(stack), likeness: Likeness(stack.into()), bytes, type_name: None }
+        Object { stack: StackId(stack), stack_key: StackKey(stack.into()), bytes, type_name: None }
     }
 
     fn sizes_around(cycles: &Cycles, stack: u32, bytes: u64) -> Option<Vec<u64>> {

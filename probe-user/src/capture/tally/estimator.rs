@@ -1,129 +1,115 @@
-//! Turns the samples of one process into counts, whatever the governor does with its probes.
+//! Turns the samples of one process into figures, whatever the governor does with its probes.
+//! docs/architecture.md has the formulas, with the letters used here, and a worked example.
 //!
-//! A sample from an armed probe is one call. A sample from a window stands for the time since
-//! the window before it, in which its probe was blind. Where the runtime counts its own bytes,
-//! samples only share that count out.
+//! A sample from an armed probe is one call. Samples from windows give each site a rate, which is
+//! booked for the time that its probe was not armed.
 
-use std::collections::VecDeque;
-
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::{
     Hit, Rows, Sample, What,
-    exposure::{Exposure, Rhythm, Watched},
-    ledger::Ledger,
-    pool::{Weighed, count_by_site, scale_to, share_counter},
+    calls::Calls,
+    counter::Counter,
+    dense::{AllocatorSample, DenseCalls},
+    exposure::{cost_ns, exposures},
+    probe_rates::{PeerRates, ProbeRates, Sight, TickEnd},
+    sampled_pauses::{SampledPauses, stretch},
+    volumes::{SizedSite, Volumes},
 };
 use crate::{
-    capture::warden::{Coverage, ProbeKey},
-    profile::{Accuracy, RuntimeId, SiteId},
+    capture::warden::{Coverage, ProbeKey, ProbeKind, Window},
+    profile::{Accuracy, Collection, RuntimeId, SiteId},
+    runtimes::Counters,
 };
 
-/// How many of the last calls before a disarming are kept to tell what caused it.
-const RECENT_CALLS: usize = 64;
-/// A site is scaled up once it has been in two windows, or this often in one. A call that
+/// A site is scaled up once it has been seen before, or this often in one window. A call that
 /// happened once would otherwise be reported hundreds of times.
 const CONVINCING_SIGHTINGS: usize = 8;
-const MAX_HEIRS: usize = 256;
-/// The last window stands for at most this much of the time after it.
-const MAX_TAIL_NS: u64 = 1_000_000_000;
-
-/// What only the process itself can tell.
-pub trait Outside {
-    /// The runtime's count of heap bytes allocated.
-    fn counter(&self, runtime: RuntimeId) -> Option<u64>;
-    /// Its recent CPU use, as a share of one core.
-    fn busy_share(&self) -> f64;
-    /// The share of recent time that one of its threads has spent waiting for a core.
-    fn waiting_share(&self, tid: u32) -> f64;
-}
+/// One large request, scaled up, could outweigh all else. So until its site has been seen this
+/// often, it stands only for itself.
+const CONVINCING_LARGE_SIGHTINGS: usize = 4;
+/// A storm takes two seconds to show, and could hide in most of that.
+const LONGEST_UNSAMPLED_NS: f64 = 1.5e9;
+/// For when no window's report comes for long.
+const MAX_HITS: usize = 1 << 16;
 
 #[derive(Default)]
 pub struct Estimator {
-    probes: FxHashMap<ProbeKey, State>,
-    /// The worst that each probe has been during this tick.
-    gaps: FxHashMap<ProbeKey, Accuracy>,
-    /// Armed during this tick, after the process had begun to run their code.
-    late: FxHashSet<ProbeKey>,
-    recent: VecDeque<Sample>,
-    /// Calls that got their probe disarmed, until a window shows whether they go on.
-    suspects: Vec<Sample>,
-    sightings: Vec<Sample>,
+    probes: FxHashMap<ProbeKey, ProbeRates>,
+    runtimes: FxHashMap<RuntimeId, (Calls, SampledPauses)>,
+    /// Since the last window's report.
     hits: Vec<Hit>,
-    refills: Vec<Sample>,
-    last_window: Vec<Weighed>,
-    window_before: Vec<Sample>,
-    pub rhythm: Rhythm,
-    seen_sites: FxHashSet<SiteId>,
-    ledgers: FxHashMap<RuntimeId, Ledger>,
-    /// The fraction of a call that rounding has left over.
-    carry: f64,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum State {
-    Awaited { is_late: bool },
-    Continuous,
-    Sampled { since_ns: u64 },
-    Blind,
+    sightings: Vec<Sample>,
+    /// Of this tick.
+    allocator_samples: Vec<AllocatorSample>,
+    /// The latest window's breakpoints were in until then.
+    disturbed_until_ns: u64,
 }
 
 impl Estimator {
-    pub fn expect(&mut self, probe: ProbeKey, is_late: bool) {
-        self.probes.insert(probe, State::Awaited { is_late });
+    pub fn expect(&mut self, key: ProbeKey, runtime: RuntimeId, kind: ProbeKind, is_late: bool) {
+        self.probes.insert(key, ProbeRates::new(runtime, kind, is_late));
+        self.runtimes.entry(runtime).or_default();
     }
 
-    pub fn has_counter(&mut self, runtime: RuntimeId, outside: &impl Outside) {
-        self.ledgers.entry(runtime).or_default().restart(outside.counter(runtime));
+    pub fn read_counters(&mut self, runtime: RuntimeId, at_ns: u64, counters: Counters) {
+        let (calls, pauses) = self.runtimes.entry(runtime).or_default();
+        calls.bytes.read(at_ns, counters.allocated_bytes);
+        pauses.count.read(at_ns, counters.collections);
+        pauses.clock_ns.read(at_ns, counters.pause_ns);
     }
 
-    pub fn sees_every_call(&self, probe: ProbeKey) -> bool {
-        matches!(self.probes.get(&probe), Some(State::Continuous))
-    }
-
-    pub fn is_sampled(&self, probe: ProbeKey) -> bool {
-        matches!(self.probes.get(&probe), Some(State::Sampled { .. }))
-    }
-
-    fn is_sampling(&self) -> bool {
-        self.probes.values().any(|state| matches!(state, State::Sampled { .. }))
-    }
-
-    pub fn set_coverage(&mut self, probe: ProbeKey, coverage: Coverage, at_ns: u64) {
-        let state = match coverage {
-            Coverage::Continuous => State::Continuous,
-            Coverage::Sampled => State::Sampled { since_ns: at_ns },
-            Coverage::Blind => State::Blind,
-        };
-        match self.probes.insert(probe, state) {
-            Some(State::Awaited { is_late: true }) => _ = self.late.insert(probe),
-            Some(State::Blind) => {
-                self.ledgers.values_mut().for_each(|ledger| _ = ledger.restart(None))
-            }
-            _ => {}
+    /// For a runtime that has just been found. If it `is_new`, all that it has counted so far
+    /// happened during the capture.
+    pub fn begin_counters(
+        &mut self,
+        runtime: RuntimeId,
+        at_ns: u64,
+        first: Counters,
+        is_new: bool,
+    ) {
+        self.runtimes.insert(runtime, Default::default());
+        self.read_counters(runtime, at_ns, first);
+        if let Some((calls, pauses)) = self.runtimes.get_mut(&runtime).filter(|_| is_new) {
+            let counters = [&mut calls.bytes, &mut pauses.count, &mut pauses.clock_ns];
+            counters.into_iter().for_each(Counter::count_from_zero);
         }
+    }
+
+    pub fn coverage(&self, key: ProbeKey) -> Option<Coverage> {
+        self.probes.get(&key)?.coverage
+    }
+
+    pub fn sees_every_call(&self, key: ProbeKey) -> bool {
+        self.coverage(key) == Some(Coverage::Armed)
+    }
+
+    pub fn is_sampling(&self) -> bool {
+        self.probes.values().any(|probe| probe.coverage == Some(Coverage::Sampled))
+    }
+
+    /// Whether a hot function has gone without a window for long.
+    pub fn lacks_windows(&self) -> bool {
+        let mut calls = self.probes.values().filter(|probe| probe.kind == ProbeKind::Calls);
+        calls.any(|probe| probe.unsampled_ns > LONGEST_UNSAMPLED_NS)
+    }
+
+    pub fn set_coverage(&mut self, key: ProbeKey, coverage: Coverage, at_ns: u64, rows: &mut Rows) {
+        let Some(probe) = self.probes.get_mut(&key) else { return };
+        probe.set_coverage(coverage, at_ns);
         if coverage == Coverage::Sampled {
-            self.suspects.extend(self.recent.iter().filter(|call| call.probe == probe).cloned());
-        }
-        self.note_gap(probe, state);
-    }
-
-    fn note_gap(&mut self, probe: ProbeKey, state: State) {
-        match state {
-            State::Sampled { .. } => self.lost_sight(probe, Accuracy::Estimate),
-            State::Blind => self.lost_sight(probe, Accuracy::AtLeast),
-            State::Awaited { .. } | State::Continuous => {}
+            self.runtimes.entry(probe.runtime).or_default().0.lose_sight_of(key, rows);
         }
     }
 
-    pub fn lost_sight(&mut self, probe: ProbeKey, accuracy: Accuracy) {
-        let worst = self.gaps.entry(probe).or_default();
-        *worst = accuracy.max(*worst);
+    /// Events of an armed probe found their ring full.
+    pub fn lost_events(&mut self, key: ProbeKey) {
+        self.probes.entry(key).and_modify(|probe| probe.has_missed = true);
     }
 
+    /// Those of armed probes too, since they slow a window just the same.
     pub fn hit(&mut self, hit: Hit, in_window: bool) {
-        // Armed probes slow a window too. The limit is for when no window ends for long.
-        if in_window || (!self.hits.is_empty() && self.hits.len() < 1 << 16) {
+        if self.hits.len() < MAX_HITS && (in_window || !self.hits.is_empty()) {
             self.hits.push(hit);
         }
     }
@@ -136,19 +122,34 @@ impl Estimator {
         accuracy: Accuracy,
         rows: &mut Rows,
     ) {
+        let Some(probe) = self.probes.get_mut(&sample.probe) else { return };
         if in_window {
-            return self.sightings.push(sample);
+            self.sightings.extend((self.sightings.len() < MAX_HITS).then_some(sample));
+        } else if sample.batch().is_some() {
+            rows.describe(&sample, Accuracy::Estimate);
+            probe.refills.add(&sample, 1.0, false);
+        } else {
+            let is_bound = probe.is_late && accuracy == Accuracy::Exact && sample.site().is_some();
+            self.count(sample, if is_bound { Accuracy::AtLeast } else { accuracy }, rows);
         }
-        if sample.batch().is_some() {
-            return self.refills.push(sample);
-        }
-        let accuracy = if self.late.contains(&sample.probe) { Accuracy::AtLeast } else { accuracy };
-        self.count(&sample, 1, accuracy, rows);
-        if sample.site().is_some() {
-            if self.recent.len() == RECENT_CALLS {
-                self.recent.pop_front();
-            }
-            self.recent.push_back(sample);
+    }
+
+    /// More calls like one that an armed probe saw exactly.
+    pub fn observe_repeats(&mut self, sample: &Sample, times: u64, rows: &mut Rows) {
+        let Some(probe) = self.probes.get(&sample.probe) else { return };
+        let accuracy = if probe.is_late { Accuracy::AtLeast } else { Accuracy::Exact };
+        rows.count_repeats(sample, times, accuracy);
+        let heap_bytes = sample.heap_bytes().unwrap_or(0) as f64 * times as f64;
+        self.runtimes.entry(sample.runtime).or_default().0.bytes.book(heap_bytes);
+    }
+
+    fn count(&mut self, sample: Sample, accuracy: Accuracy, rows: &mut Rows) {
+        rows.count(&sample, accuracy);
+        let (calls, pauses) = self.runtimes.entry(sample.runtime).or_default();
+        match &sample.what {
+            What::Collection(pause) => pauses.count(pause),
+            What::Allocation { .. } | What::Lookup { .. } => calls.count(sample),
+            What::Latency { .. } => {}
         }
     }
 
@@ -158,186 +159,110 @@ impl Estimator {
         let is_it = |sample: &Sample| sample.thread.tid == tid && sample.at_ns == at_ns;
         if let Some(index) = self.sightings.iter().rposition(is_it) {
             let sample = self.sightings.remove(index);
-            self.count(&sample, 1, Accuracy::Estimate, rows);
+            self.count(sample, Accuracy::Estimate, rows);
         }
     }
 
-    fn count(&mut self, sample: &Sample, calls: u64, accuracy: Accuracy, rows: &mut Rows) {
-        if let Some(heap_bytes) = sample.heap_bytes() {
-            self.ledgers
-                .entry(sample.runtime)
-                .or_default()
-                .explain(heap_bytes.saturating_mul(calls));
-        }
-        rows.add(sample, calls, accuracy);
+    /// Refills that went to one site alone belong to a loop, of which this is one turn.
+    pub fn share_out(&mut self, probe: ProbeKey, site: SizedSite, turn: Vec<SizedSite>) {
+        self.probes.entry(probe).and_modify(|probe| probe.found_loops.push((site, turn)));
     }
 
-    pub fn close_window(
+    pub fn sampled_allocating(&mut self, sample: AllocatorSample) {
+        if sample.at_ns > self.disturbed_until_ns {
+            self.allocator_samples.push(sample);
+        }
+    }
+
+    /// A CPU sample of a thread that is doing the work of one of the runtime's pauses.
+    pub fn sampled_pausing(&mut self, runtime: RuntimeId, tid: u32, time_ns: u64) {
+        self.runtimes.entry(runtime).or_default().1.add_cpu_sample(tid, time_ns);
+    }
+
+    pub fn close_window(&mut self, window: &Window, rows: &mut Rows) {
+        let span = window.opened_ns..=window.closed_ns;
+        // These samples found the thread in a trap, and not in the allocator.
+        self.allocator_samples.retain(|sample| !window.disturbed.contains(&sample.at_ns));
+        self.disturbed_until_ns = window.disturbed.end;
+        let mut hits = Vec::from_iter(self.hits.extract_if(.., |it| it.at_ns <= window.closed_ns));
+        hits.retain(|hit| span.contains(&hit.at_ns));
+        hits.sort_by_key(|hit| hit.at_ns);
+        let exposures = exposures(window, &hits);
+        let sightings = self.sightings.extract_if(.., |it| it.at_ns <= window.closed_ns);
+        let sightings = Vec::from_iter(sightings.filter(|sample| span.contains(&sample.at_ns)));
+        let mut times_seen = FxHashMap::<SiteId, usize>::default();
+        for site in sightings.iter().filter_map(Sample::site) {
+            *times_seen.entry(site).or_default() += 1;
+        }
+        times_seen
+            .retain(|&site, times| *times < CONVINCING_SIGHTINGS && rows.times_seen(site) == 0);
+        for mut sample in sightings {
+            let Some(exposure) = exposures.get(&sample.thread.tid) else { continue };
+            let is_doubtful = |site| rows.times_seen(site) < CONVINCING_LARGE_SIGHTINGS;
+            if sample.is_large_request() && sample.site().is_some_and(is_doubtful) {
+                self.count(sample, Accuracy::Estimate, rows);
+                continue;
+            }
+            let is_rare = sample.site().is_some_and(|site| times_seen.contains_key(&site));
+            if is_rare && sample.batch().is_none() {
+                self.count(sample.clone(), Accuracy::Estimate, rows);
+                sample = sample.unplaced();
+            }
+            if let What::Collection(pause) = &mut sample.what {
+                leave_out_traps(pause, &hits);
+            }
+            rows.describe(&sample, Accuracy::Estimate);
+            if let Some(probe) = self.probes.get_mut(&sample.probe).filter(|it| it.is_in(window)) {
+                probe.add(window, &sample, exposure);
+            }
+        }
+        let probes = self.probes.values_mut().filter(|probe| probe.is_in(window));
+        probes.for_each(|probe| probe.close(window));
+    }
+
+    /// Call it for every process of a program, before `cut` for any.
+    pub fn share_rates(&mut self, peers: &mut PeerRates) {
+        self.probes.iter_mut().for_each(|(&key, probe)| probe.share(key, peers));
+    }
+
+    /// Books a tick's estimates. Gives the probes that did not see every call: `Estimate` where
+    /// something stands in for what they missed, and otherwise `AtLeast`.
+    pub fn cut(
         &mut self,
-        opened_ns: u64,
-        closed_ns: u64,
-        outside: &impl Outside,
+        end: &TickEnd,
+        dense: &mut DenseCalls,
         rows: &mut Rows,
-    ) {
-        let window = opened_ns..=closed_ns;
-        let mut hits: Vec<Hit> = self.hits.extract_if(.., |hit| hit.at_ns <= closed_ns).collect();
-        hits.retain(|hit| window.contains(&hit.at_ns));
-        hits.sort_by_key(|hit| (hit.tid, hit.at_ns));
-        let mut samples: Vec<Sample> =
-            self.sightings.extract_if(.., |s| s.at_ns <= closed_ns).collect();
-        samples.retain(|sample| window.contains(&sample.at_ns));
-
-        let busy_share = outside.busy_share();
-        self.rhythm.follow(busy_share);
-        let exposures: FxHashMap<u32, Exposure> = (hits.chunk_by(|a, b| a.tid == b.tid))
-            .map(|hits| {
-                let calls =
-                    samples.iter().filter(|s| s.thread.tid == hits[0].tid && s.site().is_some());
-                let busy_share = busy_share + outside.waiting_share(hits[0].tid);
-                let watched =
-                    Watched { window: window.clone(), hits, calls: calls.count(), busy_share };
-                (hits[0].tid, self.rhythm.exposure(&watched))
-            })
-            .collect();
-        self.window_before = self.last_window.drain(..).map(|weighed| weighed.sample).collect();
-        self.last_window = (samples.into_iter())
-            .filter_map(|sample| {
-                Some(Weighed { exposure: *exposures.get(&sample.thread.tid)?, sample, calls: 0.0 })
-            })
-            .collect();
-        self.extrapolate(closed_ns, u64::MAX, outside, rows);
-        self.seen_sites.extend(self.last_window.iter().filter_map(|weighed| weighed.sample.site()));
-    }
-
-    /// Lets the last window stand for the time that each sampled probe has been blind.
-    fn extrapolate(
-        &mut self,
-        until_ns: u64,
-        at_most_ns: u64,
-        outside: &impl Outside,
-        rows: &mut Rows,
-    ) {
-        let mut pool = self.last_window.clone();
-        for weighed in &mut pool {
-            if let Some(&State::Sampled { since_ns }) = self.probes.get(&weighed.sample.probe) {
-                let blind_ns = until_ns.saturating_sub(since_ns).min(at_most_ns);
-                weighed.calls =
-                    blind_ns as f64 / weighed.exposure.ns * weighed.sample.batch().unwrap_or(1.0);
+    ) -> Vec<(ProbeKey, Accuracy)> {
+        dense.add_samples(std::mem::take(&mut self.allocator_samples), end.busy_share);
+        let mut gaps = Vec::new();
+        for (&runtime, (calls, pauses)) in &mut self.runtimes {
+            let mut estimate = Volumes::default();
+            let probes = self.probes.iter_mut().filter(|(_, probe)| probe.runtime == runtime);
+            let sights = probes.map(|(&key, it)| (key, it.kind, it.cut(key, end, &mut estimate)));
+            let sights = Vec::from_iter(sights.filter(|&(.., sight)| sight != Sight::EveryCall));
+            let has_gap = |kind| sights.iter().any(|&(_, of, _)| of == kind);
+            let sampled = has_gap(ProbeKind::Collections).then(|| estimate.pauses.split_off(0));
+            let by_count = pauses.cut(sampled, runtime, end, rows);
+            let has_missed_calls = has_gap(ProbeKind::Calls) || has_gap(ProbeKind::Copies);
+            let by_bytes = calls.cut(estimate, has_missed_calls, end, dense, rows);
+            for (key, kind, sight) in sights {
+                let by_counter = if kind == ProbeKind::Collections { by_count } else { by_bytes };
+                let by_rates = (sight == Sight::Samples).then_some(Accuracy::Estimate);
+                gaps.push((key, by_counter.or(by_rates).unwrap_or(Accuracy::AtLeast)));
             }
         }
-        for state in self.probes.values_mut() {
-            if let State::Sampled { since_ns } = state {
-                *since_ns = until_ns;
-            }
-        }
-        let mut suspects = std::mem::take(&mut self.suspects);
-        let in_pool: FxHashSet<_> = pool.iter().map(|weighed| weighed.sample.site()).collect();
-        // Those that the window does not have were a burst, which ended unseen.
-        let frequent = count_by_site(suspects.iter());
-        suspects.retain(|call| {
-            !in_pool.contains(&call.site()) && frequent[&call.site()] >= CONVINCING_SIGHTINGS
-        });
-        self.settle(pool, suspects, outside, rows);
-    }
-
-    fn settle(
-        &mut self,
-        mut pool: Vec<Weighed>,
-        mut burst: Vec<Sample>,
-        outside: &impl Outside,
-        rows: &mut Rows,
-    ) {
-        pool.extend(self.refills.drain(..).map(Weighed::alone));
-        let in_pool = count_by_site(pool.iter().map(|weighed| &weighed.sample));
-        let mut earlier = std::mem::take(&mut self.window_before);
-        earlier.retain(|call| !in_pool.contains_key(&call.site()));
-        for (&runtime, ledger) in &mut self.ledgers {
-            let is_counted =
-                |sample: &Sample| sample.runtime == runtime && sample.heap_bytes().is_some();
-            let counted = pool.iter().filter(|it| is_counted(&it.sample) && it.calls > 0.0);
-            let heirs = Vec::from_iter(counted.take(MAX_HEIRS).cloned());
-            if !heirs.is_empty() {
-                ledger.heirs = heirs;
-            }
-            let Some(bytes) = ledger.read(outside.counter(runtime)) else { continue };
-            let ended = burst.iter().chain(&earlier).filter(|call| is_counted(call));
-            let ended = ended.cloned().map(Weighed::alone).collect();
-            let mut ongoing = pool.extract_if(.., |weighed| is_counted(&weighed.sample)).collect();
-            share_counter(bytes as f64, &mut ongoing, ended);
-            // Whatever it was, the counter has had it shared out.
-            burst.retain(|call| !is_counted(call));
-            pool.append(&mut ongoing);
-        }
-        for Weighed { sample, exposure, calls } in &pool {
-            self.carry += calls;
-            let calls = self.carry as u64;
-            self.carry -= calls as f64;
-            let is_convincing = sample.site().is_none_or(|site| {
-                self.seen_sites.contains(&site)
-                    || in_pool.get(&Some(site)).is_none_or(|&seen| seen >= CONVINCING_SIGHTINGS)
-            });
-            if is_convincing || sample.batch().is_some() {
-                let accuracy =
-                    if exposure.is_bound { Accuracy::AtLeast } else { Accuracy::Estimate };
-                self.count(sample, calls, accuracy, rows);
-            } else {
-                self.count(sample, 1, Accuracy::Estimate, rows);
-                self.count(&sample.unplaced(), calls.saturating_sub(1), Accuracy::Estimate, rows);
-            }
-        }
-        for mut call in burst {
-            // On no thread, so that it gets a row of its own, with no calls: see `Blend::add`.
-            call.thread.tid = 0;
-            if let What::Lookup { key, .. } = &mut call.what {
-                *key = None;
-            }
-            rows.add(&call, 0, Accuracy::AtLeast);
-        }
-    }
-
-    /// Accounts for the time after the last window, when the process or the capture has ended.
-    pub fn finish(&mut self, at_ns: u64, outside: &impl Outside, rows: &mut Rows) {
-        self.last_window.retain(|weighed| !matches!(weighed.sample.what, What::Collection(_)));
-        if self.is_sampling() {
-            self.ledgers.values_mut().for_each(|ledger| ledger.run_on(at_ns));
-            self.extrapolate(at_ns, MAX_TAIL_NS, outside, rows);
-            self.bequeath(rows);
-        }
-    }
-
-    /// A short life may have had no window, or none that saw a runtime's objects.
-    fn bequeath(&mut self, rows: &mut Rows) {
-        for mut ledger in std::mem::take(&mut self.ledgers).into_values() {
-            scale_to(ledger.owed_bytes() as f64, &mut ledger.heirs);
-            for heir in ledger.heirs.iter().filter(|heir| heir.calls >= 1.0) {
-                rows.add(&heir.sample, heir.calls as u64, Accuracy::Estimate);
-            }
-        }
-    }
-
-    /// Between windows, since a counter can't be read once its process has ended.
-    pub fn read_counters(&mut self, outside: &impl Outside, at_ns: u64) {
-        if self.is_sampling() {
-            self.ledgers.iter_mut().for_each(|(&id, it)| it.read_at(outside.counter(id), at_ns));
-        }
-    }
-
-    /// Ends a tick, and gives its gaps.
-    pub fn cut(&mut self, outside: &impl Outside, rows: &mut Rows) -> Vec<(ProbeKey, Accuracy)> {
         if !self.is_sampling() {
-            if !self.refills.is_empty() {
-                self.settle(Vec::new(), Vec::new(), outside, rows);
-            }
-            self.ledgers
-                .iter_mut()
-                .for_each(|(&id, ledger)| _ = ledger.restart(outside.counter(id)));
             (self.hits, self.sightings) = Default::default();
         }
-        self.late.clear();
-        let gaps = self.gaps.drain().collect();
-        for (probe, state) in self.probes.clone() {
-            self.note_gap(probe, state);
-        }
+        gaps.retain(|&(_, accuracy)| accuracy != Accuracy::Exact);
         gaps
     }
+}
+
+/// Pauses are sampled only when they are so short that the traps within them matter.
+fn leave_out_traps(pause: &mut Collection, hits: &[Hit]) {
+    let within = pause.start_ns..pause.start_ns + pause.pause_ns;
+    let is_within = |hit: &&Hit| hit.tid == pause.thread.tid && within.contains(&hit.at_ns);
+    let traps_ns = cost_ns(hits.iter().filter(is_within));
+    stretch(pause, (1.0 - traps_ns / pause.pause_ns.max(1) as f64).max(0.25));
 }

@@ -1,222 +1,136 @@
-//! How much of its own time a thread had in a window.
-//!
-//! A window slows what it watches, so hits divided by its length is not the program's rate. The
-//! kernel program times itself; the trap around it can only be calibrated. When the time left
-//! between calls is small beside the trap, the rate can't be resolved, and gets a lower bound.
+//! τ: how much of a thread's own time a window stands for.
 
-use std::ops::RangeInclusive;
+use rustc_hash::FxHashMap;
 
-use crate::capture::warden::Pace;
+use crate::capture::warden::{IDLE_SHARE, ProbeKind, Window};
 
-/// A rate is a lower bound only when calls are closer than this: 500,000 a second, with a margin.
-const CLOSEST_RESOLVED_NS: f64 = 1700.0;
-/// A lower bound holds even if a trap costs this much less than we think.
+/// How far a trap's real cost may be from its calibration, as a share of it. Less own time than
+/// this between calls can't be told from none.
 const TRAP_DOUBT: f64 = 0.5;
-/// Gaps within this factor of the calibrated trap are taken for back-to-back calls.
-const BACK_TO_BACK: f64 = 1.8;
-/// A longer gap is the thread asleep, or at other work.
-const LULL_NS: f64 = 100_000.0;
-/// With this many calls to each lull, a window holds too few bursts to average over them.
-const LONG_BURST_CALLS: f64 = 100.0;
-/// Of the longest lull, from one window to the next.
-const LULL_MEMORY: f64 = 0.97;
-/// The kernel's account of CPU time is a scheduler tick behind.
-const BUSY_MARGIN: f64 = 1.2;
-/// A process that is less busy than this, and has such lulls, works in bursts and sleeps between.
-const MOSTLY_BUSY: f64 = 0.7;
-const LONG_LULL_NS: f64 = 2e6;
-const LEAST_BUSY_SHARE: f64 = 0.01;
+/// An interpreter makes most of its small objects right after one another, so far more of the time
+/// between two of them can be put down to a trap that has found the caches cold.
+const COPY_TRAP_DOUBT: f64 = 1.5;
+/// No counter or CPU sample stands in where those are too dense to time, so they are taken to be
+/// this far apart. Tight loops have them from 30 to 650 ns apart.
+const DENSE_OBJECT_NS: f64 = 150.0;
+/// A longer gap between hits may be the thread asleep.
+const LULL_NS: u64 = 100_000;
+/// The warden may have a thread's core for this long as it opens a window, and again as it closes it.
+const LONGEST_HANDOVER_NS: f64 = 300_000.0;
+/// Fewer calls than this in a row are no sign that more follow.
+const FEWEST_DENSE_HITS: usize = 16;
+/// A gap of so many traps beyond its own is clearly the program's work, once there are this many.
+const CLEAR_GAP_TRAPS: f64 = 2.0;
+const FEWEST_CLEAR_GAPS: usize = 4;
 
 /// Any trap of one thread, whether or not it was a call that counts.
 #[derive(Clone, Copy, Debug)]
 pub struct Hit {
     pub tid: u32,
     pub at_ns: u64,
+    /// How long the kernel program ran, by its own clock.
     pub run_ns: u32,
-    /// As calibrated.
+    /// What the trap around it costs, as calibrated.
     pub trap_ns: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub struct Exposure {
-    pub ns: f64,
-    /// It is an upper bound, and so a rate from it is a lower one.
-    pub is_bound: bool,
+    pub own_ns: f64,
+    /// From then on its calls were too close together to time, so the true rate may be far higher.
+    pub dense_from_ns: Option<u64>,
 }
 
-/// What one thread did in a window.
-pub struct Watched<'a> {
-    pub window: RangeInclusive<u64>,
-    /// In order.
-    pub hits: &'a [Hit],
-    /// How many of the hits were calls that count.
-    pub calls: usize,
-    /// How much of a core the process has been using, or this thread waiting for.
-    pub busy_share: f64,
+/// What these hits cost their thread.
+pub fn cost_ns<'a>(hits: impl IntoIterator<Item = &'a Hit>) -> f64 {
+    hits.into_iter().map(|hit| f64::from(hit.run_ns) + f64::from(hit.trap_ns)).sum()
 }
 
-/// What earlier windows of a process have shown.
-#[derive(Default)]
-pub struct Rhythm {
-    /// The longest recent wait for a burst, which is near the time from one burst to the next.
-    longest_lull_ns: f64,
-    /// Set once a window has waited for a burst and then ended in it, which sees only how bursts begin.
-    pub pace: Option<Pace>,
-    /// That has happened with bursts too brief for any window to fall inside them.
-    pub misses_ends_of_bursts: bool,
-}
-
-impl Rhythm {
-    /// Call it for every window, even an empty one. `busy_share` is since the window before.
-    pub fn follow(&mut self, busy_share: f64) {
-        if let Some(pace) = &mut self.pace {
-            pace.busy_share += (busy_share.min(1.0) - pace.busy_share) / 32.0;
-        }
-        self.pace.take_if(|pace| pace.busy_share >= MOSTLY_BUSY);
-    }
-
-    pub fn exposure(&mut self, watched: &Watched) -> Exposure {
-        let Watched { window, hits, busy_share, .. } = watched;
-        let (length, calls) = ((window.end() - window.start()) as f64, watched.calls.max(1) as f64);
-        let runs: f64 = hits.iter().map(|hit| f64::from(hit.run_ns)).sum();
-        let traps =
-            hits.iter().map(|hit| f64::from(hit.trap_ns)).sum::<f64>() * trap_correction(hits);
-        let lulls: Vec<f64> = gaps_ns(window, hits).filter(|&gap| gap > LULL_NS).collect();
-        let in_lulls: f64 = lulls.iter().sum();
-        let free = (length - runs - traps).max(0.0);
-        let in_bursts = (free - in_lulls).max(0.0);
-        // A window ends when it has cost enough, which favours the moments that are thick with
-        // calls. But a thread can't keep that pace for longer than it runs.
-        let is_paced = self.pace.is_some();
-        let share = if is_paced { 1.0 } else { (BUSY_MARGIN * busy_share).max(LEAST_BUSY_SHARE) };
-        let least = |own_ns: f64| own_ns / share;
-
-        let is_too_fast =
-            |own_ns: f64| own_ns < CLOSEST_RESOLVED_NS * calls && own_ns < 3.0 * traps;
-        let is_cut_in_a_burst = calls >= (lulls.len() + 1) as f64 * LONG_BURST_CALLS;
-        if is_cut_in_a_burst && !is_paced && in_lulls > LONG_LULL_NS && *busy_share < MOSTLY_BUSY {
-            let longest_ns = (length - in_lulls) as u64;
-            self.misses_ends_of_bursts |= is_too_fast(in_bursts);
-            self.pace =
-                (!is_too_fast(in_bursts)).then_some(Pace { longest_ns, busy_share: *busy_share });
-        }
-        if is_too_fast(free) || (is_cut_in_a_burst && is_too_fast(in_bursts)) {
-            self.longest_lull_ns = in_lulls.max(self.longest_lull_ns * LULL_MEMORY);
-            let waited = if is_too_fast(free) { in_lulls } else { self.longest_lull_ns };
-            let bursts = (in_bursts + TRAP_DOUBT * traps).min(CLOSEST_RESOLVED_NS * calls);
-            return Exposure { ns: (bursts + waited).max(least(bursts)).max(1.0), is_bound: true };
-        }
-        // A thread that is busy, or inside a burst, falls behind by all that it loses. One that sleeps
-        // may be keeping to a timetable and lose nothing, or may not, so take the middle.
-        let delayed_share = if is_paced { 1.0 } else { (0.5 + busy_share).min(1.0) };
-        let ns = (length - delayed_share * (runs + traps)).max(length / 10.0);
-        Exposure {
-            ns: if is_cut_in_a_burst { ns.max(least(in_bursts)) } else { ns },
-            is_bound: false,
-        }
-    }
-}
-
-/// The times from the opening to the first hit, from each to the next, and from the last to the close.
-fn gaps_ns(window: &RangeInclusive<u64>, hits: &[Hit]) -> impl Iterator<Item = f64> {
-    let starts = std::iter::once(*window.start())
-        .chain(hits.iter().map(|hit| hit.at_ns + u64::from(hit.run_ns)));
-    let ends = hits.iter().map(|hit| hit.at_ns).chain([*window.end()]);
-    starts.zip(ends).map(|(start, end)| end.saturating_sub(start) as f64)
-}
-
-/// A machine's speed drifts from its calibration. Calls that come back to back show the trap's
-/// present cost, in the target itself.
-fn trap_correction(hits: &[Hit]) -> f64 {
-    let mut ratios: Vec<f64> = (hits.array_windows())
-        .map(|[first, next]| {
-            let gap_ns = next.at_ns.saturating_sub(first.at_ns + u64::from(first.run_ns));
-            gap_ns as f64 / f64::from(first.trap_ns.max(1))
-        })
-        .filter(|&ratio| ratio < BACK_TO_BACK)
-        .collect();
-    if ratios.len() < 8.max(hits.len() / 4) {
-        return 1.0;
-    }
-    let middle = ratios.len() / 2;
-    *ratios.select_nth_unstable_by(middle, f64::total_cmp).1
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-
-    /// Calls in groups of `burst`, seen through a trap that really costs `trap_ns`.
-    fn measured_rate(rate: f64, burst: u64, trap_ns: u64) -> (f64, bool) {
-        let (mut hits, mut at_ns) = (Vec::new(), 0);
-        for call in 0..burst * (600 / burst) {
-            hits.push(Hit { tid: 1, at_ns, run_ns: 400, trap_ns: 800 });
-            let own_ns = if (call + 1) % burst == 0 { burst as f64 * 1e9 / rate } else { 0.0 };
-            at_ns += 400 + trap_ns + own_ns as u64;
-        }
-        let watched =
-            Watched { window: 0..=at_ns, hits: &hits, calls: hits.len(), busy_share: 1.0 };
-        let exposure = Rhythm::default().exposure(&watched);
-        (hits.len() as f64 * 1e9 / exposure.ns, exposure.is_bound)
-    }
-
-    /// A service that wakes every 10 ms for `burst` calls, in windows that end after 450 hits.
-    fn bursty_rate(burst: u64, gap_ns: u64, seed: u64) -> (f64, bool) {
-        const WINDOWS: u32 = 3000;
-        const PERIOD_NS: u64 = 10_000_000;
-        let (mut rhythm, mut random) = (Rhythm::default(), fastrand::Rng::with_seed(seed));
-        let busy_share = (burst * gap_ns) as f64 / PERIOD_NS as f64;
-        let (mut sum, mut is_bound) = (0.0, false);
-        for _ in 0..WINDOWS {
-            let opened_ns = random.u64(..PERIOD_NS);
-            let own_times = (0..).map(|call| call / burst * PERIOD_NS + call % burst * gap_ns);
-            let hits: Vec<_> = (own_times.skip_while(|&at_ns| at_ns < opened_ns).zip(0..450))
-                .map(|(own_ns, seen)| Hit {
-                    tid: 1,
-                    at_ns: own_ns + seen * 1200,
-                    run_ns: 400,
-                    trap_ns: 800,
-                })
-                .collect();
-            let longest_ns = rhythm.pace.map_or(u64::MAX / 2, |pace| pace.longest_ns);
-            let window = opened_ns..=(hits[449].at_ns + 1200).min(opened_ns + longest_ns);
-            let hits = &hits[..hits.partition_point(|hit| window.contains(&hit.at_ns))];
-            if hits.is_empty() {
-                continue;
+/// By thread. `hits` are those in the window, in order.
+pub fn exposures(window: &Window, hits: &[Hit]) -> FxHashMap<u32, Exposure> {
+    let mut threads = FxHashMap::<u32, Vec<Hit>>::default();
+    hits.iter().for_each(|hit| threads.entry(hit.tid).or_default().push(*hit));
+    // A window that waited for a burst and then ran out of budget would have stayed open to its
+    // limit, but for the burst. Windows that open inside a burst stand for the rest of it.
+    let length_ns = window.closed_ns - window.opened_ns;
+    let few = hits.len() / 8;
+    let has_waited = hits.get(few).is_some_and(|hit| hit.at_ns - window.opened_ns > length_ns / 4);
+    let exposure = |hits: &[Hit]| {
+        let dense_from_ns = dense_from_ns(window, hits);
+        // A dense burst in an idle process is over in microseconds. A window opens inside one only
+        // because the burst began while the probes went in, and was slowed by them.
+        let is_crowded = dense_from_ns.is_some() || cost_ns(hits) > length_ns as f64 / 2.0;
+        let was_caught = is_crowded && window.busy_share < IDLE_SHARE;
+        let is_in_burst = was_caught || (has_waited && hits.len() > few);
+        let span_ns = match is_in_burst {
+            true => length_ns.max(window.limit_ns) as f64,
+            false => length_ns as f64 - handovers_ns(window, hits),
+        };
+        let (doubt, least_ns) = match window.kind {
+            ProbeKind::Copies => (COPY_TRAP_DOUBT, DENSE_OBJECT_NS * hits.len() as f64),
+            ProbeKind::Calls | ProbeKind::Blocks | ProbeKind::Collections => {
+                (TRAP_DOUBT, work_ns(hits).unwrap_or(f64::MAX).min(TRAP_DOUBT * traps_ns(hits)))
             }
-            let exposure =
-                rhythm.exposure(&Watched { window, hits, calls: hits.len(), busy_share });
-            sum += hits.len() as f64 * 1e9 / exposure.ns;
-            is_bound |= exposure.is_bound;
-        }
-        (sum / f64::from(WINDOWS), is_bound)
+        };
+        let probed_ns = cost_ns(hits) + trap_error(hits, doubt) * traps_ns(hits);
+        let own_ns = span_ns - probed_ns + made_up_ns(window, hits);
+        Exposure { own_ns: own_ns.max(least_ns), dense_from_ns }
+    };
+    threads.into_iter().map(|(tid, hits)| (tid, exposure(&hits))).collect()
+}
+
+/// By how much a busy thread's first and last gap exceed its usual one, unless they are true lulls.
+fn handovers_ns(window: &Window, hits: &[Hit]) -> f64 {
+    let [first, .., last] = hits else { return 0.0 };
+    if hits.len() < FEWEST_DENSE_HITS || window.busy_share < 0.5 {
+        return 0.0;
     }
+    let usual_ns = (last.at_ns - first.at_ns) as f64 / (hits.len() - 1) as f64;
+    let edges_ns = [first.at_ns - window.opened_ns, window.closed_ns - last.at_ns];
+    let excesses_ns = edges_ns.into_iter().map(|edge_ns| edge_ns as f64 - usual_ns);
+    excesses_ns.filter(|ns| (0.0..LONGEST_HANDOVER_NS).contains(ns)).sum()
+}
 
-    proptest! {
-        #![proptest_config(ProptestConfig::with_cases(24))]
+fn traps_ns(hits: &[Hit]) -> f64 {
+    hits.iter().map(|hit| f64::from(hit.trap_ns.max(1))).sum()
+}
 
-        #[test]
-        fn bursts_longer_than_a_window_do_not_inflate_the_rate(
-            seed: u64, burst in 500..2000u64, gap_ns in 20..4000u64,
-        ) {
-            let rate = burst as f64 * 100.0;
-            match bursty_rate(burst, gap_ns, seed) {
-                (bound, true) => prop_assert!(bound <= rate * 1.25, "{bound}"),
-                (estimate, false) => prop_assert!((estimate / rate - 1.0).abs() < 0.25, "{estimate}"),
-            }
-        }
+/// How much more a trap costs now than as calibrated, as a share of that. Most programs make some
+/// calls back to back, and the time between those is all trap.
+fn trap_error(hits: &[Hit], doubt: f64) -> f64 {
+    let error = |[hit, next]: &[Hit; 2]| {
+        ((next.at_ns - hit.at_ns) as f64 - cost_ns([hit])) / f64::from(hit.trap_ns.max(1))
+    };
+    let mut errors = Vec::from_iter(hits.array_windows().map(error).filter(|&it| it < doubt));
+    errors.sort_unstable_by(f64::total_cmp);
+    errors.get(errors.len() / 2).filter(|_| errors.len() > hits.len() / 4).copied().unwrap_or(0.0)
+}
 
-        #[test]
-        fn a_rate_is_near_the_truth_or_a_true_bound(
-            exponent in 3.0..8.0f64, burst in 1..20u64, trap_ns in 600..1100u64,
-        ) {
-            let rate = 10f64.powf(exponent);
-            match measured_rate(rate, burst, trap_ns) {
-                (bound, true) => prop_assert!(rate > 5e5 && bound >= 5e5 && bound <= rate * 1.15, "{bound}"),
-                (estimate, false) => prop_assert!((estimate / rate - 1.0).abs() < 0.25, "{estimate}"),
-            }
-        }
-    }
+/// A process with time to spare may keep to a timetable, and sleep less for what the probes took.
+/// Or it may not, so this takes the middle.
+fn made_up_ns(window: &Window, hits: &[Hit]) -> f64 {
+    let gaps = hits.array_windows().map(|[hit, next]| next.at_ns - hit.at_ns);
+    let lulls_ns: u64 = gaps.filter(|&gap_ns| gap_ns > LULL_NS).sum();
+    cost_ns(hits).min(lulls_ns as f64) * (0.5 - window.busy_share).max(0.0)
+}
+
+/// The start of the later half of the hits, if they came back to back until the window closed.
+fn dense_from_ns(window: &Window, hits: &[Hit]) -> Option<u64> {
+    let later = &hits[hits.len() / 2..];
+    let own_ns = (window.closed_ns - later[0].at_ns) as f64 - cost_ns(later);
+    let is_dense = hits.len() >= FEWEST_DENSE_HITS && own_ns < traps_ns(later);
+    (is_dense && work_ns(later).is_none()).then_some(later[0].at_ns)
+}
+
+/// The time in gaps that no doubt about a trap explains, if they recur. The program then works
+/// between its runs of calls, and that times them however dense each run is.
+fn work_ns(hits: &[Hit]) -> Option<f64> {
+    let excess_ns = |[hit, next]: &[Hit; 2]| {
+        let excess_ns = (next.at_ns - hit.at_ns) as f64 - cost_ns([hit]);
+        (excess_ns > CLEAR_GAP_TRAPS * f64::from(hit.trap_ns)).then_some(excess_ns)
+    };
+    let mut gaps_ns = Vec::from_iter(hits.array_windows().filter_map(excess_ns));
+    gaps_ns.sort_unstable_by(f64::total_cmp);
+    let recur = gaps_ns.len() >= (hits.len() / FEWEST_DENSE_HITS).max(FEWEST_CLEAR_GAPS);
+    recur.then(|| gaps_ns[gaps_ns.len() / 2] * gaps_ns.len() as f64)
 }

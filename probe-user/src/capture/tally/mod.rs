@@ -1,21 +1,28 @@
 //! From single calls to the rows of a tick. Pure logic: no kernel, no clock, no files.
 
 mod blocks;
-mod collections;
+mod calls;
+mod counter;
 mod cycles;
+mod dense;
 mod estimator;
 mod exposure;
-mod ledger;
 mod pauses;
-mod pool;
+mod probe_rates;
 mod rows;
-#[cfg(test)]
-mod simulation;
+mod sample;
+mod sampled_pauses;
+mod survivors;
+mod volumes;
 
 pub use blocks::Blocks;
-pub use collections::{Collections, HeapAfter, Opening};
-pub use cycles::{Bump, Cycles, Object, RUN_LENGTH};
-pub use estimator::{Estimator, Outside};
+pub use cycles::{Bump, Cycles, Object, RUN_LENGTH, Unshared};
+pub use dense::{AllocatorSample, DenseCalls};
+pub use estimator::Estimator;
 pub use exposure::Hit;
-pub use pauses::{Marked, OpenPauses};
-pub use rows::{Rows, Sample, What};
+pub use pauses::{MarkerHit, PauseTracker};
+pub use probe_rates::{PeerRates, TickEnd};
+pub use rows::Rows;
+pub use sample::{LARGE_REQUEST_BYTES, Sample, What};
+pub use survivors::{Change, Fate, Fingerprint, Look, Pool, SampledBlock, Survivors, Usage, Young};
+pub use volumes::SizedSite;

@@ -2,100 +2,18 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::{
-    capture::warden::ProbeKey,
-    profile::{
-        Accuracy, Activity, Allocations, Call, Collection, CpuTime, KeyId, Lookups, RuntimeId,
-        SiteId, StackId, Thread, Tick,
-    },
+use super::{
+    Sample, What,
+    volumes::{Rounding, Unit, Volumes},
+};
+use crate::profile::{
+    Accuracy, Activity, Allocations, Call, Collection, CpuTime, KeyId, Lookups, SiteId, StackId,
+    Thread, Tick,
 };
 
 /// Distinct keys that one row lists in one tick.
 const MAX_KEYS: usize = 4096;
-
-/// One thing that a probe saw.
-#[derive(Clone, Debug)]
-pub struct Sample {
-    pub probe: ProbeKey,
-    pub runtime: RuntimeId,
-    pub thread: Thread,
-    /// On the kernel's clock.
-    pub at_ns: u64,
-    pub what: What,
-}
-
-#[derive(Clone, Debug)]
-pub enum What {
-    Allocation {
-        site: SiteId,
-        /// Where its share goes while the site has been seen too rarely to be scaled up.
-        other: SiteId,
-        size: u64,
-        /// `size` is what the heap gave rather than what was asked for.
-        rounded: bool,
-        /// What one call adds to the runtime's own counter, if that has one.
-        heap_bytes: Option<u64>,
-        /// A guess at the number of objects, where the probe saw a refill and not a call.
-        batch: Option<f64>,
-    },
-    /// `key` is `Some(None)` when the table of keys is full.
-    Lookup {
-        site: SiteId,
-        other: SiteId,
-        key: Option<Option<KeyId>>,
-    },
-    Latency {
-        site: SiteId,
-        ns: u64,
-    },
-    Collection(Box<Collection>),
-}
-
-impl Sample {
-    /// The site of a call.
-    pub fn site(&self) -> Option<SiteId> {
-        match self.what {
-            What::Allocation { site, .. } | What::Lookup { site, .. } => Some(site),
-            What::Latency { .. } | What::Collection(_) => None,
-        }
-    }
-
-    /// The same call, at no particular site.
-    pub fn unplaced(&self) -> Self {
-        let mut sample = self.clone();
-        if let What::Allocation { site, other, .. } | What::Lookup { site, other, .. } =
-            &mut sample.what
-        {
-            *site = *other;
-        }
-        sample
-    }
-
-    /// The same call, in the bytes of the runtime's own counter.
-    pub fn in_heap_bytes(&self) -> Self {
-        let mut sample = self.clone();
-        if let What::Allocation { size, rounded, heap_bytes: Some(heap_bytes), .. } =
-            &mut sample.what
-        {
-            (*size, *rounded) = (*heap_bytes, true);
-        }
-        sample
-    }
-
-    pub fn heap_bytes(&self) -> Option<u64> {
-        match self.what {
-            What::Allocation { heap_bytes, .. } => heap_bytes,
-            _ => None,
-        }
-    }
-
-    pub fn batch(&self) -> Option<f64> {
-        match self.what {
-            What::Allocation { batch, .. } => batch,
-            _ => None,
-        }
-    }
-}
+const MAX_REPEATED_PAUSES: u64 = 1000;
 
 /// Apart by accuracy, so that a few lower bounds don't make a whole row one.
 type RowKey = (SiteId, Thread, Accuracy);
@@ -108,6 +26,9 @@ pub struct Rows {
     allocations: FxHashMap<RowKey, Allocations>,
     lookups: FxHashMap<RowKey, (Lookups, FxHashMap<KeyId, u64>)>,
     collections: Vec<Collection>,
+    rounding: Rounding,
+    /// In the whole capture.
+    seen: FxHashMap<SiteId, usize>,
     cpu: FxHashMap<(StackId, Thread, Activity), u64>,
 }
 
@@ -116,24 +37,22 @@ impl Rows {
     /// no row: the program's requests for it are counted instead.
     pub const BACKING: SiteId = SiteId(u32::MAX);
 
-    /// Counts a sample as `calls` calls.
-    pub fn add(&mut self, sample: &Sample, calls: u64, accuracy: Accuracy) {
+    pub fn times_seen(&self, site: SiteId) -> usize {
+        self.seen.get(&site).copied().unwrap_or(0)
+    }
+
+    /// Keeps what a sample shows of its site, such as a size or a key, and counts nothing.
+    pub fn describe(&mut self, sample: &Sample, accuracy: Accuracy) {
         let (thread, at_ns) = (sample.thread, sample.at_ns.saturating_sub(self.origin_ns));
+        sample.site().into_iter().for_each(|site| *self.seen.entry(site).or_default() += 1);
         match sample.what {
-            What::Allocation { site, size, rounded, .. } => {
-                let row = self.add_allocations(
-                    site,
-                    thread,
-                    (calls, calls.saturating_mul(size)),
-                    accuracy,
-                );
-                row.rounded |= rounded && calls > 0;
+            What::Allocation { site, size, .. } => {
+                let row = self.add_allocations(site, thread, (0, 0), accuracy);
                 row.sizes.add(size, 1);
                 row.example = Some(Call { at_ns, bytes: size });
             }
             What::Lookup { site, key, .. } => {
                 let (row, keys) = self.lookup_row(site, thread, accuracy);
-                row.calls += calls;
                 match key {
                     Some(Some(key)) if keys.len() < MAX_KEYS || keys.contains_key(&key) => {
                         *keys.entry(key).or_default() += 1;
@@ -143,18 +62,85 @@ impl Rows {
                 }
             }
             What::Latency { site, ns } => {
-                let (row, _) = self.lookup_row(site, thread, accuracy);
-                row.total_ns += ns * calls;
-                row.latencies_ns.add(ns, 1);
+                self.lookup_row(site, thread, accuracy).0.latencies_ns.add(ns, 1)
             }
-            What::Collection(ref collection) if calls > 0 => self.collections.push(Collection {
-                start_ns: at_ns,
-                count: collection.count * calls,
-                accuracy: accuracy.max(collection.accuracy),
-                ..Collection::clone(collection)
-            }),
             What::Collection(_) => {}
         }
+    }
+
+    /// Counts a sample as one call.
+    pub fn count(&mut self, sample: &Sample, accuracy: Accuracy) {
+        self.describe(sample, accuracy);
+        let thread = sample.thread;
+        match sample.what {
+            What::Allocation { site, size, rounded, .. } => {
+                self.add_allocations(site, thread, (1, size), accuracy).rounded |= rounded
+            }
+            What::Lookup { site, .. } => self.add_lookups(site, thread, (1, 0), accuracy),
+            What::Latency { site, ns } => self.add_lookups(site, thread, (0, ns), accuracy),
+            What::Collection(ref pause) => self.add_pauses(Collection::clone(pause), 1),
+        }
+    }
+
+    /// Counts more allocations like one that has been counted.
+    pub fn count_repeats(&mut self, sample: &Sample, times: u64, accuracy: Accuracy) {
+        if let What::Allocation { site, size, .. } = sample.what {
+            let totals = (times, size.saturating_mul(times));
+            self.add_allocations(site, sample.thread, totals, accuracy).sizes.add(size, times);
+        }
+    }
+
+    /// In whole calls. Gives the part of a runtime's count of bytes that they take.
+    pub fn add_estimate(&mut self, pid: u32, estimate: &Volumes) -> f64 {
+        let mut counted_bytes = 0.0;
+        for (source, volume) in &estimate.sites {
+            let (site, thread) = (source.site, Thread { pid, tid: source.tid });
+            let calls = self.rounding.round(volume.calls);
+            if source.unit == Unit::LookupNs {
+                self.add_lookups(site, thread, (calls, volume.amount as u64), Accuracy::Estimate);
+            } else if calls > 0 && volume.calls > 0.0 {
+                let share = calls as f64 / volume.calls;
+                counted_bytes += volume.counted_bytes * share;
+                let totals = (calls, (volume.amount * share).round() as u64);
+                self.add_allocations(site, thread, totals, Accuracy::Estimate).rounded |=
+                    source.unit == Unit::HeapBytes;
+            }
+        }
+        counted_bytes
+    }
+
+    /// More of a call's site was missed than was counted. Estimates for it may yet follow.
+    pub fn admit_missed_calls(&mut self, call: &Sample) {
+        match call.what {
+            What::Allocation { site, .. } => {
+                self.add_allocations(site, call.thread, (0, 0), Accuracy::AtLeast);
+            }
+            What::Lookup { site, .. } => {
+                self.add_lookups(site, call.thread, (0, 0), Accuracy::AtLeast)
+            }
+            What::Latency { .. } | What::Collection(_) => {}
+        }
+    }
+
+    /// `start_ns` is on the kernel's clock.
+    pub fn add_pauses(&mut self, mut pause: Collection, times: u64) {
+        pause.start_ns = pause.start_ns.saturating_sub(self.origin_ns);
+        // A further pause of a collection has no count to multiply.
+        let rows = times.min(if pause.count == 0 { MAX_REPEATED_PAUSES } else { 1 });
+        pause.count = pause.count.saturating_mul(times);
+        self.collections.extend(std::iter::repeat_n(pause, rows as usize));
+    }
+
+    fn add_lookups(
+        &mut self,
+        site: SiteId,
+        thread: Thread,
+        (calls, total_ns): (u64, u64),
+        accuracy: Accuracy,
+    ) {
+        let (row, _) = self.lookup_row(site, thread, accuracy);
+        row.calls = row.calls.saturating_add(calls);
+        row.total_ns = row.total_ns.saturating_add(total_ns);
     }
 
     pub fn add_allocations(
@@ -184,6 +170,11 @@ impl Rows {
 
     pub fn add_cpu(&mut self, stack: StackId, thread: Thread, activity: Activity, time_ns: u64) {
         *self.cpu.entry((stack, thread, activity)).or_default() += time_ns;
+    }
+
+    /// What came while the probes were going in is no part of the capture.
+    pub fn begin(&mut self, origin_ns: u64) {
+        *self = Self { origin_ns, seen: std::mem::take(&mut self.seen), ..Self::default() };
     }
 
     /// Moves the rows into a tick.

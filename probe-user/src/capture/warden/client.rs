@@ -4,7 +4,10 @@ use std::{
     io::Write,
     os::{
         fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd},
-        unix::{net::UnixStream, process::CommandExt},
+        unix::{
+            net::UnixStream,
+            process::{CommandExt, ExitStatusExt},
+        },
     },
     process::Child,
 };
@@ -19,7 +22,7 @@ use super::{
     Command, Report,
     protocol::{Inbox, encode},
 };
-use crate::kernel::Linker;
+use crate::kernel::{Anchors, Linker};
 
 const GONE: &str = "the process that owns the probes has ended, and they have been removed";
 
@@ -38,6 +41,8 @@ impl Warden {
             ("charges", Some(charges)),
             ("for-perf", Some(linker.for_perf.as_raw_fd())),
             ("for-multi", for_multi),
+            ("relay-cookie", linker.relays.as_ref().map(|relays| relays.cookie.as_raw_fd())),
+            ("relay-target", linker.relays.as_ref().map(|relays| relays.target.as_raw_fd())),
         ];
         let mut command = std::process::Command::new("/proc/self/exe");
         // Another name, or `pkill -STOP gcprobe` would stop it too.
@@ -81,7 +86,7 @@ impl Warden {
     pub fn sync(&mut self) -> Result<()> {
         self.send(&Command::Sync);
         loop {
-            self.reports.extend(self.inbox.take().context(GONE)?);
+            self.reports.extend(self.inbox.take(u64::MAX).context(GONE)?);
             if let Some(at) = self.reports.iter().position(|(_, report)| *report == Report::Synced)
             {
                 self.reports.remove(at);
@@ -94,7 +99,7 @@ impl Warden {
     }
 
     pub fn reports(&mut self) -> Result<Vec<(u64, Report)>> {
-        self.reports.extend(self.inbox.take().context(GONE)?);
+        self.reports.extend(self.inbox.take(u64::MAX).context(GONE)?);
         Ok(std::mem::take(&mut self.reports))
     }
 }
@@ -103,6 +108,9 @@ impl Drop for Warden {
     /// Returns once the probes are gone.
     fn drop(&mut self) {
         _ = self.inbox.socket.shutdown(std::net::Shutdown::Both);
-        _ = self.process.wait();
+        if self.process.wait().is_ok_and(|status| status.signal().is_some()) {
+            // Opening them clears away what a killed warden has left in tracefs.
+            _ = Anchors::open();
+        }
     }
 }

@@ -4,14 +4,22 @@
 //! starves gcprobe can leave a hot probe armed. It ends when its socket closes, however gcprobe
 //! ended, and the kernel then removes the probes.
 
+mod actions;
 mod client;
+mod closer;
+mod debuggers;
 mod governor;
 mod links;
+mod pace;
+mod population;
 mod process;
 mod protocol;
-#[cfg(test)]
-mod simulation;
+mod schedule;
+mod target;
 
 pub use client::Warden;
+#[cfg(test)]
+pub use governor::{Action, Governor};
 pub use process::{WardenArgs, run};
-pub use protocol::{Command, Coverage, Pace, ProbeKey, ProbeSpec, Report};
+pub use protocol::{Command, Coverage, ProbeKey, ProbeKind, ProbeSpec, Report, Window};
+pub use schedule::IDLE_SHARE;

@@ -1,40 +1,36 @@
-//! The warden's loop: charges in, links made and closed, reports out.
+//! The warden's loop, and the commands that it obeys.
 
 use std::{
     collections::VecDeque,
-    io::Write,
     os::{
         fd::{AsFd, FromRawFd, OwnedFd, RawFd},
         unix::net::UnixStream,
     },
-    sync::mpsc,
     time::Duration,
 };
 
 use anyhow::Result;
 use aya::maps::{Map, MapData, RingBuf};
-use gcprobe_ebpf::{Charge, Cookie};
 use nix::poll::{PollFd, PollFlags, ppoll};
-use rustc_hash::FxHashMap;
-use zerocopy::FromBytes;
 
 use super::{
-    Command, Coverage, Report,
-    governor::{Action, Governor, Key},
+    Command, Coverage, ProbeKind, ProbeSpec, Report,
+    actions::OpenWindow,
+    debuggers::LOOK_NS,
+    governor::{Governor, Key, keys_of},
     links::Links,
-    protocol::{Inbox, encode},
+    protocol::{Inbox, Outbox},
+    target::Target,
 };
 use crate::{
-    kernel::{LinkKind, Linker, now_ns},
+    kernel::{Alarm, LinkKind, Linker, Relays, now_ns},
     target::Process,
 };
 
 /// How often it looks at gcprobe and at the targets' CPU use.
 const ROUND_NS: u64 = 100_000_000;
-/// What the target loses when a breakpoint goes in and comes out: a page copied, TLBs flushed.
-const BREAKPOINT_NS: u64 = 30_000;
-/// How long a perf link's breakpoint outlives it. Those hits trap, but no program counts them.
-const PERF_LINGER_NS: u64 = 80_000_000;
+/// Of commands, in one turn.
+const MOST_MAIL_BYTES: u64 = 32 << 10;
 
 /// Descriptors are inherited from gcprobe.
 #[derive(clap::Args)]
@@ -47,22 +43,29 @@ pub struct WardenArgs {
     for_perf: RawFd,
     #[arg(long)]
     for_multi: Option<RawFd>,
+    #[arg(long)]
+    relay_cookie: Option<RawFd>,
+    #[arg(long)]
+    relay_target: Option<RawFd>,
 }
 
-struct Loop {
-    governor: Governor,
-    links: Links,
-    charges: RingBuf<MapData>,
-    outbox: mpsc::Sender<Vec<u8>>,
-    /// Taken one a turn, so that a hot probe is not left running while many others are armed.
+pub struct Loop {
+    pub governor: Governor,
+    pub links: Links,
+    pub charges: RingBuf<MapData>,
+    pub outbox: Outbox,
+    pub window: Option<OpenWindow>,
+    pub unreported_ns: u64,
+    /// For a debugger.
+    pub looked_at_pid: u32,
+    /// A turn ends with one that arms, so that a hot probe is not left running during many others.
     chores: VecDeque<Chore>,
-    /// The open window's process, start and cost.
-    window: Option<(u32, u64, u64)>,
+    /// Those that wait for their process to have started.
+    deferred: Vec<Key>,
     has_budget: bool,
     is_paused: bool,
     is_asked_to_pause: bool,
-    unreported_ns: u64,
-    cpu_ns: FxHashMap<u32, u64>,
+    rounds: usize,
 }
 
 enum Chore {
@@ -77,61 +80,68 @@ pub fn run(args: &WardenArgs) -> Result<()> {
     take_priority();
     crate::kernel::raise_file_limit();
     let mut inbox = Inbox::new(UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?));
-    // A thread of its own, because a stopped gcprobe reads nothing.
-    let (outbox, unsent) = mpsc::channel::<Vec<u8>>();
-    let mut socket = inbox.socket.try_clone()?;
-    std::thread::spawn(move || unsent.iter().try_for_each(|line| socket.write_all(&line)));
+    let mut alarm = Alarm::new()?;
     let mut warden = Loop {
         governor: Governor::new(args.budget, now_ns(), fastrand::u64(..)),
         links: Links::new(Linker {
             for_multi: args.for_multi.map(own),
             for_perf: own(args.for_perf),
+            relays: (args.relay_cookie.zip(args.relay_target))
+                .map(|(cookie, target)| Relays { cookie: own(cookie), target: own(target) }),
         }),
         charges: Map::RingBuf(MapData::from_fd(own(args.charges))?).try_into()?,
-        outbox,
-        chores: VecDeque::new(),
+        outbox: Outbox::new(inbox.socket.try_clone()?),
         window: None,
+        unreported_ns: 0,
+        looked_at_pid: 0,
+        chores: VecDeque::new(),
+        deferred: Vec::new(),
         has_budget: args.budget.is_some(),
         is_paused: false,
         is_asked_to_pause: false,
-        unreported_ns: 0,
-        cpu_ns: FxHashMap::default(),
+        rounds: 0,
     };
-    let mut round_ns = now_ns();
+    let (mut round_ns, mut look_ns) = (now_ns() + ROUND_NS, now_ns());
     loop {
-        let until_round_ns = (round_ns + ROUND_NS).saturating_sub(now_ns());
-        let idle_ns = if warden.chores.is_empty() { warden.governor.idle_ns() } else { 0 };
-        // Under --exact nothing hangs on a charge, so they can wait for the round.
-        let watched = if warden.has_budget { PollFlags::POLLIN } else { PollFlags::empty() };
+        let rest_ns = warden.links.closer.pace.rest_ns();
+        let has_work = !warden.chores.is_empty() || !warden.links.closer.leftovers.is_empty();
+        let idle_ns = if has_work || rest_ns > 0 { rest_ns } else { u64::MAX };
+        let due_ns = round_ns.min(look_ns).saturating_sub(now_ns());
+        let sleep = Duration::from_nanos(idle_ns.min(due_ns).min(warden.governor.idle_ns()));
+        let when = |is_wanted| if is_wanted { PollFlags::POLLIN } else { PollFlags::empty() };
         let mut sources = [
-            PollFd::new(inbox.socket.as_fd(), PollFlags::POLLIN),
-            PollFd::new(warden.charges.as_fd(), watched),
+            PollFd::new(inbox.socket.as_fd(), when(rest_ns == 0)),
+            // Under --exact nothing hangs on a charge, so they can wait.
+            PollFd::new(warden.charges.as_fd(), when(warden.has_budget)),
         ];
-        _ = ppoll(
-            &mut sources,
-            Some(Duration::from_nanos(idle_ns.min(until_round_ns)).into()),
-            None,
-        );
+        alarm.set(sleep)?;
+        _ = ppoll(&mut sources, Some(sleep.into()), None);
         let has_mail = sources[0].any().unwrap_or(true);
 
         warden.governor.advance(now_ns());
         warden.take_charges(false);
         warden.act();
         if has_mail {
-            let Ok(commands) = inbox.take() else { break };
+            let Ok(commands) = inbox.take(MOST_MAIL_BYTES) else { break };
             commands.into_iter().for_each(|command| warden.obey(command));
         }
-        if until_round_ns == 0 {
-            warden.round(now_ns() - std::mem::replace(&mut round_ns, now_ns()));
+        if now_ns() >= look_ns {
+            look_ns = now_ns() + LOOK_NS;
+            warden.look_for_debuggers();
         }
-        warden.do_chore();
+        if now_ns() >= round_ns {
+            round_ns = now_ns() + ROUND_NS;
+            warden.round();
+        }
         warden.act();
+        warden.do_chores();
+        warden.outbox.send();
     }
     warden.links.close_all();
     Ok(())
 }
 
-/// Real-time where allowed. It sleeps nearly always, so it starves nobody.
+/// Real-time where allowed. It keeps to a `Pace`, so it starves nobody.
 fn take_priority() {
     if !crate::kernel::run_in_real_time() {
         // SAFETY: the call takes only numbers.
@@ -140,166 +150,131 @@ fn take_priority() {
 }
 
 impl Loop {
-    fn report(&self, report: Report) {
-        // It fails once gcprobe has gone, which the next read shows too.
-        _ = self.outbox.send(encode(&(now_ns(), report)));
+    pub fn report(&mut self, report: Report) {
+        self.outbox.add(now_ns(), &report);
     }
 
-    fn covers(&self, (pid, probe): Key, coverage: Coverage) {
+    pub fn covers(&mut self, (pid, probe): Key, coverage: Coverage) {
         self.report(Report::Covers { pid, probe, coverage });
-    }
-
-    fn overhead(&mut self, cost_ns: u64) {
-        self.unreported_ns += cost_ns;
-        self.governor.overhead(cost_ns);
-    }
-
-    /// Hits while a window was still being armed are no part of it.
-    fn take_charges(&mut self, is_arming: bool) {
-        while let Some(record) = self.charges.next() {
-            let Ok(Charge { cookie, cost_ns }) = Charge::read_from_bytes(&record) else { continue };
-            if !self.links.tasks.contains_key(&cookie.pid()) {
-                continue;
-            }
-            self.unreported_ns += cost_ns;
-            let in_window = cookie.window() != Cookie::CONTINUOUS;
-            if let Some((_, _, window_cost_ns)) = self.window.as_mut().filter(|_| in_window) {
-                *window_cost_ns += cost_ns;
-            }
-            match self.links.key_of(cookie).filter(|_| !(is_arming && in_window)) {
-                Some(key) => self.governor.charge(key, in_window, cost_ns),
-                None => self.governor.overhead(cost_ns),
-            }
-        }
-    }
-
-    fn act(&mut self) {
-        while let actions = self.governor.take_actions()
-            && !actions.is_empty()
-        {
-            actions.into_iter().for_each(|action| self.carry_out(action));
-        }
-    }
-
-    fn carry_out(&mut self, action: Action) {
-        match action {
-            Action::Arm(key) => match self.links.arm(key) {
-                Ok(breakpoints) => {
-                    self.unreported_ns += breakpoints as u64 * BREAKPOINT_NS;
-                    self.covers(key, Coverage::Continuous);
-                }
-                Err(error) => self.give_up(key, &error),
-            },
-            Action::Disarm(key) => {
-                if self.links.disarm(key) && self.links.kind(key.0) == LinkKind::Perf {
-                    self.overhead(PERF_LINGER_NS);
-                }
-                self.covers(key, Coverage::Sampled);
-            }
-            Action::Open { pid, probes } => {
-                for key in probes.into_iter().map(|probe| (pid, probe)) {
-                    match self.links.arm_in_window(key) {
-                        Ok(breakpoints) => self.overhead(breakpoints as u64 * BREAKPOINT_NS),
-                        Err(error) => self.give_up(key, &error),
-                    }
-                }
-                self.take_charges(true);
-                self.window = Some((pid, now_ns(), 0));
-                self.governor.opened(now_ns());
-            }
-            Action::Close => {
-                let Some((pid, opened_ns, cost_ns)) = self.window.take() else { return };
-                let closed_ns = now_ns();
-                self.links.close_window();
-                _ = self.outbox.send(encode(&(closed_ns, Report::Window { pid, opened_ns })));
-                if self.links.kind(pid) == LinkKind::Perf {
-                    self.overhead(cost_ns * PERF_LINGER_NS / (closed_ns - opened_ns).max(1));
-                }
-            }
-        }
-    }
-
-    fn give_up(&mut self, key: Key, error: &std::io::Error) {
-        self.governor.remove(|other| other == key);
-        self.covers(key, Coverage::Blind);
-        if error.raw_os_error() != Some(libc::ESRCH) {
-            self.report(Report::Failed { pid: key.0, probe: key.1, error: error.to_string() });
-        }
     }
 
     fn obey(&mut self, command: Command) {
         match command {
-            Command::Watch { pid, task, probes } => {
-                self.links.tasks.insert(pid, task);
-                self.chores.extend(probes.iter().map(|spec| Chore::Add((pid, spec.key))));
-                probes.into_iter().for_each(|spec| self.links.learn(pid, spec));
+            Command::Watch { pid, start_time, task, probes } => {
+                self.watch(pid, start_time, task, probes)
+            }
+            Command::Unwatch { pid, probes } => {
+                for key in probes.into_iter().map(|probe| (pid, probe)) {
+                    self.governor.remove(key..=key);
+                    self.act();
+                    self.links.forget(key);
+                }
             }
             Command::Relink { pid, task } => {
                 // uprobe_multi links outlive the thread; perf links go silent.
                 let went_silent = self.links.kind(pid) == LinkKind::Perf;
-                self.links.tasks.insert(pid, task);
+                self.links.targets.entry(pid).and_modify(|target| target.task = task);
                 if went_silent {
-                    self.withdraw(|key| key.0 == pid);
-                    self.restore(|key| key.0 == pid);
+                    self.withdraw(pid);
+                    self.restore(pid);
                 }
             }
-            Command::Forget { pid } => {
-                self.withdraw(|key| key.0 == pid);
-                self.links.specs.retain(|key, _| key.0 != pid);
-                self.links.tasks.remove(&pid);
-                self.governor.set_pace(pid, None);
-            }
+            Command::Forget { pid } => self.forget(pid),
             Command::Pause | Command::Resume => {
                 self.is_asked_to_pause = matches!(command, Command::Pause);
                 self.set_paused(self.is_asked_to_pause);
             }
-            Command::Pace { pid, pace } => self.governor.set_pace(pid, pace),
             Command::Sync => self.chores.push_back(Chore::Sync),
         }
     }
 
-    fn do_chore(&mut self) {
-        match self.chores.pop_front() {
-            Some(Chore::Add(key)) if !self.is_paused => {
-                if let Some(spec) = self.links.specs.get(&key) {
-                    self.governor.add(key, spec.is_precious);
+    fn watch(&mut self, pid: u32, start_time: u64, task: u32, probes: Vec<ProbeSpec>) {
+        let known = self.links.targets.remove(&pid).map(Ok);
+        match known.unwrap_or_else(|| Target::open(pid, start_time, task)) {
+            Ok(mut target) => {
+                target.task = task;
+                let population = &mut self.governor.population;
+                population.allowed_cores = population.allowed_cores.min(target.allowed_cores);
+                self.links.targets.insert(pid, target);
+                population.count = self.links.targets.len();
+                self.chores.extend(probes.iter().map(|spec| Chore::Add((pid, spec.key))));
+                probes.into_iter().for_each(|spec| self.links.learn(pid, spec));
+            }
+            Err(error) => probes.iter().for_each(|spec| self.give_up((pid, spec.key), &error)),
+        }
+    }
+
+    fn forget(&mut self, pid: u32) {
+        self.withdraw(pid);
+        self.links.specs.extract_if(keys_of(pid), |_, _| true).for_each(drop);
+        self.links.targets.remove(&pid);
+        self.governor.population.count = self.links.targets.len();
+    }
+
+    fn do_chores(&mut self) {
+        while self.links.closer.pace.rest_ns() == 0 {
+            match self.chores.pop_front() {
+                Some(Chore::Add(key)) => {
+                    let Some(kind) = self.links.specs.get(&key).map(|it| it.kind) else { continue };
+                    if self.is_paused || self.links.targets[&key.0].has_debugger {
+                        self.covers(key, Coverage::Blind);
+                        continue;
+                    }
+                    // An interpreter that is starting runs through nearly every copy, and finding
+                    // each to be hot would cost the budget of several seconds.
+                    let is_starting = self.links.targets[&key.0].is_starting();
+                    if kind == ProbeKind::Copies && self.has_budget && is_starting {
+                        self.covers(key, Coverage::Blind);
+                        self.deferred.push(key);
+                        continue;
+                    }
+                    let is_armed = self.governor.add(key, kind);
+                    self.act();
+                    if is_armed {
+                        return;
+                    }
                 }
+                Some(Chore::Sync) => {
+                    self.take_charges(false);
+                    self.report_spending();
+                    self.report(Report::Synced);
+                }
+                None if self.links.closer.close_a_leftover() => {}
+                None => return,
             }
-            Some(Chore::Sync) => {
-                self.take_charges(false);
-                self.report_spending();
-                self.report(Report::Synced);
-            }
-            _ => {}
         }
     }
 
-    fn withdraw(&mut self, is_chosen: impl Fn(Key) -> bool) {
-        self.governor.remove(&is_chosen);
+    /// Takes all of a process's probes out.
+    pub fn withdraw(&mut self, pid: u32) {
+        self.governor.remove(keys_of(pid));
         self.act();
-        self.chores.retain(|chore| !matches!(chore, Chore::Add(key) if is_chosen(*key)));
-        let keys: Vec<Key> =
-            self.links.specs.keys().copied().filter(|&key| is_chosen(key)).collect();
-        for key in keys {
-            self.links.disarm(key);
-            self.covers(key, Coverage::Blind);
-        }
+        self.links.disarm_process(pid);
+        self.chores.retain(|chore| !matches!(chore, Chore::Add(key) if key.0 == pid));
+        self.deferred.retain(|key| key.0 != pid);
+        self.links.keys_of(pid).into_iter().for_each(|key| self.covers(key, Coverage::Blind));
     }
 
-    fn restore(&mut self, is_chosen: impl Fn(Key) -> bool) {
-        self.chores
-            .extend(self.links.specs.keys().copied().filter(|&key| is_chosen(key)).map(Chore::Add));
+    pub fn restore(&mut self, pid: u32) {
+        self.chores.extend(self.links.keys_of(pid).into_iter().map(Chore::Add));
     }
 
     fn set_paused(&mut self, is_paused: bool) {
-        match (std::mem::replace(&mut self.is_paused, is_paused), is_paused) {
-            (false, true) => {
-                self.withdraw(|_| true);
-                self.report(Report::Paused);
-                self.links.wait_until_closed();
-            }
-            (true, false) => self.restore(|_| true),
-            _ => {}
+        if std::mem::replace(&mut self.is_paused, is_paused) == is_paused {
+            return;
+        }
+        let keys = Vec::from_iter(self.links.specs.keys().copied());
+        if is_paused {
+            self.governor.remove(..);
+            self.act();
+            keys.into_iter().for_each(|key| self.covers(key, Coverage::Blind));
+            self.report(Report::Paused);
+            self.outbox.send();
+            self.links.close_all();
+        } else {
+            self.chores.retain(|chore| matches!(chore, Chore::Sync));
+            self.deferred.clear();
+            self.chores.extend(keys.into_iter().map(Chore::Add));
         }
     }
 
@@ -310,23 +285,34 @@ impl Loop {
         }
     }
 
-    fn round(&mut self, elapsed_ns: u64) {
+    fn round(&mut self) {
         // Nobody reads the rings of a stopped gcprobe, so probes would cost for nothing. Without a
         // budget they stay, since the kernel still counts what it drops.
         let is_reader_stopped =
             self.has_budget && Process::is_stopped(std::os::unix::process::parent_id());
         self.set_paused(self.is_asked_to_pause || is_reader_stopped);
-        let pids = self.links.tasks.keys();
-        let cpu_ns: FxHashMap<_, _> =
-            pids.filter_map(|&pid| Some((pid, Process::cpu_ns_of(pid)?))).collect();
-        // Its pid could be reused before a stopped gcprobe notices.
-        let ended = self.links.tasks.keys().filter(|pid| !cpu_ns.contains_key(pid));
-        for pid in ended.copied().collect::<Vec<_>>() {
-            self.obey(Command::Forget { pid });
+        let ended = self.links.targets.iter().filter(|(_, target)| target.has_ended());
+        for pid in Vec::from_iter(ended.map(|(&pid, _)| pid)) {
+            self.links.closer.pace.rest();
+            self.forget(pid);
         }
-        let used = cpu_ns.iter().filter_map(|(pid, now)| now.checked_sub(*self.cpu_ns.get(pid)?));
-        self.governor.set_cores_in_use(used.sum::<u64>() as f64 / elapsed_ns.max(1) as f64);
-        self.cpu_ns = cpu_ns;
+        let has_started = |key: &mut Key| !self.links.targets[&key.0].is_starting();
+        self.chores.extend(self.deferred.extract_if(.., has_started).map(Chore::Add));
+        // A quota can change. One process's is read again each round, and none twice in a second.
+        self.rounds += 1;
+        let targets = &mut self.links.targets;
+        let due = self.rounds % targets.len().max(10);
+        if let Some(target) = targets.values_mut().nth(due) {
+            target.allowed_cores = Process::allowed_cores_of(target.task);
+        }
+        let population = &mut self.governor.population;
+        population.allowed_cores = targets.values().map(|it| it.allowed_cores).fold(1.0, f64::min);
+        let busy_shares = targets.iter_mut().filter_map(|(&pid, it)| Some((pid, it.busy_share()?)));
+        population.set_busy_shares(busy_shares.collect());
+        if self.governor.thin_out() {
+            self.report(Report::Crowded);
+        }
+        self.links.retire_anchors();
         self.report_spending();
     }
 }

@@ -1,5 +1,5 @@
 use super::*;
-use crate::profile::Call;
+use crate::profile::{Call, Probe};
 
 fn churn(stage: &mut Stage, rounds_per_second: u64) {
     stage.allocate(FOREVER, "parse_token:19 < serve", rounds_per_second * 10, 48);
@@ -50,10 +50,46 @@ fn brisk_allocation_in_a_program_that_works_elsewhere_is_healthy() {
 }
 
 #[test]
+fn a_third_of_the_cpu_is_a_storm_where_it_lasts_and_one_function_is_behind_it() {
+    let with_another = |seconds, per_second| {
+        verdicts(&play(seconds, |stage| {
+            churn(stage, 64_000);
+            stage.allocate(FOREVER, "log_line < serve", per_second, 48);
+            stage.spend(FOREVER, Activity::Allocator, 0.33);
+        }))
+    };
+    assert_eq!(with_another(5.0, 0), ["Allocation storm: parse_token"]);
+    assert!(with_another(3.0, 0).is_empty() && with_another(30.0, 500_000).is_empty());
+}
+
+#[test]
 fn without_samples_the_calls_for_each_cpu_second_decide() {
     assert_eq!(play(3.0, |stage| churn(stage, 10_000)), []);
     let findings = play(3.0, |stage| churn(stage, 64_000));
     assert_eq!(verdicts(&findings), ["Allocation storm: parse_token"]);
+}
+
+#[test]
+fn one_long_cycle_in_a_quiet_service_is_no_storm() {
+    let findings = play(4.0, |stage| {
+        stage.allocate(FOREVER, "answer < serve", 4000, 8192);
+        stage.spend(1.0..2.0, Activity::Collector(None), 0.9);
+        stage.collect(1.0..2.0, "answer < serve", 2000, 1);
+        stage.spend(0.0..1.0, Activity::Allocator, 0.1);
+        stage.spend(2.0..4.0, Activity::Allocator, 0.1);
+    });
+    assert_eq!(findings, []);
+}
+
+#[test]
+fn the_start_of_a_long_pause_is_no_storm() {
+    let findings = play(3.0, |stage| {
+        churn(stage, 64_000);
+        stage.collect(FOREVER, "parse_token:19 < serve", 100, 1);
+        stage.spend(0.0..2.5, Activity::Allocator, 0.25);
+        stage.spend(2.5..3.0, Activity::Collector(None), 1.0);
+    });
+    assert_eq!(findings, []);
 }
 
 #[test]
@@ -88,6 +124,26 @@ fn a_site_that_jumps_is_named_with_its_beginning_and_end() {
     assert!(findings[0].cause.ends_with("~20 times its usual rate."), "{}", findings[0].cause);
     assert_eq!(findings[0].began_ns, 20 * SECOND_NS);
     assert_eq!(findings[0].ended_ns, Some(45 * SECOND_NS));
+}
+
+#[test]
+fn load_that_moves_to_another_stack_is_no_jump() {
+    let findings = play(60.0, |stage| {
+        stage.allocate(0.0..20.0, "resize < serve < main", 4000, 65_536);
+        stage.allocate(20.0..60.0, "resize < main", 4000, 65_536);
+        stage.spend(FOREVER, Activity::Allocator, 0.1);
+    });
+    assert_eq!(findings, []);
+}
+
+#[test]
+fn pythons_small_objects_are_no_storm_by_their_number_alone() {
+    let findings = play(30.0, |stage| {
+        let site = stage.names.site("python", Probe::EVERY_OBJECT, "parse:7 < serve");
+        let calls = stage.count(&FOREVER, 1000) + stage.count(&(10.0..20.0), 3_000_000);
+        stage.tick.allocations.push(allocations(site, calls, 48));
+    });
+    assert_eq!(findings, []);
 }
 
 #[test]

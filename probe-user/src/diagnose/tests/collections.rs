@@ -75,7 +75,7 @@ fn one_long_pause_among_short_ones_is_no_thrash() {
         stage.collect(FOREVER, BUFFER, 100, 2);
         stage.collect(FOREVER, BUFFER, 9000, 700);
     });
-    assert_eq!(findings, []);
+    assert_eq!(verdicts(&findings), ["Long pauses: new_buffer"]);
 }
 
 #[test]
@@ -129,7 +129,7 @@ fn sampled_figures_are_marked_and_types_are_named() {
     for part in ["~90% of", "~100 collections/s", "64 KiB of byte[] ≥38,000", "triggered ~100%"] {
         assert!(summary.contains(part), "{summary}");
     }
-    assert_eq!(findings[0].accuracy, Accuracy::AtLeast);
+    assert_eq!(findings[0].accuracy, Accuracy::Estimate);
 }
 
 #[test]
@@ -140,4 +140,26 @@ fn the_history_is_bounded_and_keeps_the_latest() {
     });
     assert_eq!(findings.len(), 32);
     assert_eq!(findings.iter().map(|finding| finding.began_ns).max(), Some(3594 * SECOND_NS));
+}
+
+#[test]
+fn a_sampled_collection_weighs_as_all_that_it_stands_for() {
+    let findings = play(3.0, |stage| {
+        stage.collect(FOREVER, "often_seen < main", 100, 1);
+        let seen = stage.tick.collections.len();
+        stage.collect(FOREVER, "render < main", 500, 1);
+        for sampled in &mut stage.tick.collections[seen..] {
+            (sampled.count, sampled.accuracy) = (95, Accuracy::Estimate);
+        }
+        // These are known only from the runtime's counter.
+        let sampled = stage.tick.collections[seen..].to_vec();
+        let counted = |one| Collection { count: 300, trigger: None, ..one };
+        stage.tick.collections.extend(sampled.into_iter().map(counted));
+    });
+    assert_eq!(
+        findings[0].summary(),
+        "~80% of the time is spent collecting: ~800 collections/s, p99 pause 984 µs. \
+         render (service) < main triggered ~95% of them."
+    );
+    assert_eq!(findings[0].accuracy, Accuracy::Estimate);
 }

@@ -1,9 +1,13 @@
 //! Scenarios, each played with ticks of half a second and of a second.
 
 mod allocation;
+mod causes;
 mod collections;
+mod full_heap;
+mod kept;
 mod leaks;
 mod lookups;
+mod memory;
 
 use std::ops::Range;
 

@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{Change, Diff, per_second};
+use super::{Change, Diff};
 use crate::report::{json, words};
 
 pub fn write(diff: &Diff, out: &mut dyn Write) -> Result<()> {
@@ -22,7 +22,9 @@ pub fn write(diff: &Diff, out: &mut dyn Write) -> Result<()> {
     let mut document = json!({
         "schema": json::SCHEMA,
         "metric": words::typed(metric),
-        "unit": format!("{}{}", words::metric_unit(metric), per_second(metric)),
+        "unit": format!("{}{}", words::metric_unit(metric), diff.total(metric).per),
+        "per": diff.work,
+        "warning": diff.work_warning(),
         "group_by": words::typed(diff.before.options.group_by),
         "total": change(diff.total(metric)),
         "rows": Vec::from_iter(rows),
@@ -33,7 +35,7 @@ pub fn write(diff: &Diff, out: &mut dyn Write) -> Result<()> {
     json::write_document(&document, out)
 }
 
-fn change(change: Change) -> Value {
+pub fn change(change: Change) -> Value {
     json!({
         "before": change.before.value,
         "before_accuracy": change.before.accuracy,

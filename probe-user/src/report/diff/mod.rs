@@ -1,19 +1,22 @@
 //! What grew and what shrank between two captures.
 //!
-//! Figures are per second and rows are matched by name alone, so the captures may differ in
+//! Figures are per second or per unit of work, and rows are matched by name alone, so the captures may differ in
 //! length, in build and in addresses.
 
+mod census;
 mod flame;
 mod json;
 mod text;
+mod work;
 
 use std::{collections::BTreeMap, io::Write};
 
 use anyhow::{Result, bail};
 
+pub use self::census::{CensusDiff, SavedCensus};
 use super::{Format, Report, words};
 use crate::{
-    profile::{Accuracy, Figures, Group, GroupBy, Metric},
+    profile::{Accuracy, Figures, Frame, Group, GroupBy, Metric},
     show,
 };
 
@@ -21,13 +24,17 @@ pub struct Diff<'a> {
     /// Its options hold for both.
     pub before: Report<'a>,
     pub after: Report<'a>,
+    /// The units of work of each. Without them, figures are per second.
+    pub work: Option<[f64; 2]>,
 }
 
-/// One metric on both sides: per second, except for live bytes, which are a level.
+/// One metric on both sides, as a rate. Live bytes are a level.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Change {
     before: Rate,
     after: Rate,
+    /// `/s`, `/unit`, or empty for a level.
+    per: &'static str,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -55,50 +62,38 @@ impl Change {
 
     /// A difference of lower bounds is no bound, so it is at best an estimate.
     fn accuracy(self) -> Accuracy {
-        self.before.accuracy.max(self.after.accuracy).min(Accuracy::Estimate)
+        Accuracy::derived([self.before.accuracy, self.after.accuracy])
     }
 
     /// `+12%`, `new`
     fn growth_text(self) -> String {
         match self.growth() {
             f64::INFINITY => "new".into(),
+            // Whole percents would show a hundredfold gain and a cure alike.
+            growth @ ..-0.99 if self.after.value > 0.0 => {
+                self.signed(format!("{:.1}%", (-100.0 * growth).min(99.9)))
+            }
             growth => self.signed(show::percent(growth.abs())),
         }
     }
 
     fn signed(self, magnitude: String) -> String {
         let sign = match self.difference() {
-            0.0 => "",
+            _ if !magnitude.contains(|digit| ('1'..='9').contains(&digit)) => "",
             ..0.0 => "-",
             _ => "+",
         };
         format!("{} {sign}{magnitude}", show::mark(self.accuracy())).trim_start().into()
     }
-}
 
-impl Rate {
-    fn of(report: &Report, figures: &Figures, metric: Metric) -> Self {
-        Self {
-            value: rate(report, metric, figures.get(metric)),
-            accuracy: figures.accuracy(metric),
-        }
+    /// Before and after.
+    fn texts(self, metric: Metric) -> [String; 2] {
+        [self.before, self.after].map(|it| show::marked(it.accuracy, self.text(metric, it.value)))
     }
 
-    fn text(self, metric: Metric) -> String {
-        show::marked(self.accuracy, rate_text(metric, self.value))
+    fn text(self, metric: Metric, value: f64) -> String {
+        show::amount(metric, value) + self.per
     }
-}
-
-fn rate(report: &Report, metric: Metric, total: u64) -> f64 {
-    if metric == Metric::Live { total as f64 } else { report.totals.per_second(total) }
-}
-
-fn per_second(metric: Metric) -> &'static str {
-    if metric == Metric::Live { "" } else { "/s" }
-}
-
-fn rate_text(metric: Metric, value: f64) -> String {
-    show::amount(metric, value) + per_second(metric)
 }
 
 impl Diff<'_> {
@@ -113,21 +108,35 @@ impl Diff<'_> {
 
     /// The grand total of a metric.
     pub fn total(&self, metric: Metric) -> Change {
-        let total = |report: &Report| {
+        let total = |(_, report): (_, &Report)| {
             let mut sum = report.sum();
             // Some collections have no known trigger, and so are on no stack.
             sum.pause_ns = report.totals.gc().pause_ns;
-            let accuracy = report.totals.metric_accuracy(report.catalog, metric);
-            Rate { accuracy, ..Rate::of(report, &sum, metric) }
+            (sum.get(metric), report.totals.metric_accuracy(report.catalog, metric))
         };
-        Change { before: total(&self.before), after: total(&self.after) }
+        self.change(metric, self.sides().map(total))
+    }
+
+    /// Of the sums on both sides.
+    fn change(&self, metric: Metric, sums: [(u64, Accuracy); 2]) -> Change {
+        let seconds = self.sides().map(|(_, it)| it.totals.duration_ns.max(1) as f64 / 1e9);
+        let (divisors, per) = match self.work {
+            _ if metric == Metric::Live => ([1.0; 2], ""),
+            Some(units) => (units, "/unit"),
+            None => (seconds, "/s"),
+        };
+        let [before, after] = [0, 1].map(|side| Rate {
+            value: sums[side].0 as f64 / divisors[side],
+            accuracy: sums[side].1,
+        });
+        Change { before, after, per }
     }
 
     /// `Bytes allocated went from 2 MiB/s to 3 MiB/s (+50%)`
     pub fn headline(&self) -> String {
         let metric = self.metric();
         let total = self.total(metric);
-        let (before, after) = (total.before.text(metric), total.after.text(metric));
+        let [before, after] = total.texts(metric);
         let title = words::metric_title(metric);
         format!("{title} went from {before} to {after} ({})", total.growth_text())
     }
@@ -142,37 +151,50 @@ impl Diff<'_> {
 
     /// What each group did itself, the largest change first.
     fn rows(&self) -> Vec<Row> {
-        let metric = self.metric();
+        self.rows_by(self.before.options.group_by, self.metric())
+    }
+
+    fn rows_by(&self, by: GroupBy, metric: Metric) -> Vec<Row> {
         let mut matched: BTreeMap<_, [Figures; 2]> = BTreeMap::new();
         for (side, (_, report)) in self.sides().into_iter().enumerate() {
-            for group in report.groups().iter().filter(|group| group.own.get(metric) > 0) {
-                matched.entry(identity(report, group)).or_default()[side].add(&group.own);
+            let groups = report.totals.grouped(report.catalog, by, metric);
+            for group in groups.iter().filter(|group| group.own.get(metric) > 0) {
+                matched.entry(identity(report, by, group)).or_default()[side].add(&group.own);
             }
         }
         // A row that one side lacks may have slipped between that side's samples.
         let total = self.total(metric);
-        let side = |report, figures: &Figures, total: Rate| match figures.get(metric) {
-            0 => Rate { value: 0.0, ..total },
-            _ => Rate::of(report, figures, metric),
+        let sum = |figures: &Figures, total: Rate| match figures.get(metric) {
+            0 => (0, total.accuracy),
+            sum => (sum, figures.accuracy(metric)),
         };
         let mut rows =
-            Vec::from_iter(matched.into_iter().map(|((name, stack), [before, after])| {
-                let before = side(&self.before, &before, total.before);
-                let after = side(&self.after, &after, total.after);
-                Row { name, stack, change: Change { before, after } }
+            Vec::from_iter(matched.into_iter().map(|((name, _, stack), [before, after])| {
+                let sums = [sum(&before, total.before), sum(&after, total.after)];
+                Row { name, stack, change: self.change(metric, sums) }
             }));
         rows.sort_by(|a, b| b.change.difference().abs().total_cmp(&a.change.difference().abs()));
         rows
     }
 }
 
-/// Leaves out what a rebuild changes: folders, and lines unless they were asked for.
-fn identity(report: &Report, group: &Group) -> (String, Vec<String>) {
-    let name = match report.options.group_by {
-        GroupBy::Line if group.frame.line.is_some() => show::frame(&group.frame),
-        GroupBy::Module => show::file_name(&group.frame.function).into(),
-        _ => group.frame.function.to_string(),
+/// The name, its script and its callers. Leaves out what a rebuild changes: folders, and lines unless
+/// they were asked for or are all that a function has for a name.
+fn identity(report: &Report, by: GroupBy, group: &Group) -> (String, Option<String>, Vec<String>) {
+    let frame = &group.frame;
+    let name = match by {
+        GroupBy::Line if frame.line.is_some() => show::frame(frame),
+        GroupBy::Module => show::file_name(&frame.function).into(),
+        _ if frame.first_line.is_some() => {
+            show::frame(&Frame { line: frame.first_line, ..frame.clone() })
+        }
+        _ => frame.function.to_string(),
     };
+    let script = frame.file.as_deref().filter(|_| frame.module.is_none());
     let frames = group.stack.into_iter().flat_map(|stack| report.catalog.frames_of(stack));
-    (name, frames.map(|frame| frame.function.to_string()).collect())
+    (
+        name,
+        script.map(|it| show::file_name(it).into()),
+        frames.map(|it| it.function.to_string()).collect(),
+    )
 }

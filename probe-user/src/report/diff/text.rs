@@ -4,7 +4,7 @@ use std::io::Write;
 
 use anyhow::Result;
 
-use super::{Change, Diff, rate_text};
+use super::{Change, Diff};
 use crate::{
     profile::{Accuracy, Metric},
     report::{table::Table, words},
@@ -15,13 +15,21 @@ const USUAL_ROWS: usize = 20;
 
 pub fn write(diff: &Diff, out: &mut dyn Write) -> Result<()> {
     for (side, report) in diff.sides() {
-        let verdict = words::verdict(report.catalog, report.totals, report.findings);
+        let verdict = report.headline();
         writeln!(out, "{side}: {}", show::text(&report.header.target))?;
         let caveats = report.caveats().into_iter().map(|caveat| format!("note: {caveat}"));
         for line in [report.circumstances(), verdict].into_iter().chain(caveats) {
             writeln!(out, "  {}", show::text(&line))?;
         }
     }
+
+    if let Some([before, after]) = diff.work {
+        writeln!(
+            out,
+            "Per unit of work: {before} in all of the time before, and {after} in that after."
+        )?;
+    }
+    diff.work_warning().iter().try_for_each(|warning| writeln!(out, "\n{warning}"))?;
 
     let metric = diff.metric();
     let by = diff.before.options.group_by;
@@ -48,8 +56,7 @@ pub fn write(diff: &Diff, out: &mut dyn Write) -> Result<()> {
     let mut is_exact = true;
     for &each in <Metric as clap::ValueEnum>::value_variants() {
         let total = diff.total(each);
-        let is_measured =
-            each != Metric::Live || (diff.before.header.leaks && diff.after.header.leaks);
+        let is_measured = each != Metric::Live || (diff.before.has_live() && diff.after.has_live());
         if each == metric || (is_measured && total.before.value + total.after.value > 0.0) {
             table.row(cells(each, total, words::metric_title(each)));
             is_exact &= total.accuracy() == Accuracy::Exact;
@@ -62,15 +69,16 @@ pub fn write(diff: &Diff, out: &mut dyn Write) -> Result<()> {
     Ok(())
 }
 
-fn new_table(name_heading: &str) -> Table {
+pub fn new_table(name_heading: &str) -> Table {
     Table::new(["before", "after", "change", "", name_heading])
 }
 
-fn cells(metric: Metric, change: Change, name: &str) -> [String; 5] {
+pub fn cells(metric: Metric, change: Change, name: &str) -> [String; 5] {
+    let [before, after] = change.texts(metric);
     [
-        change.before.text(metric),
-        change.after.text(metric),
-        change.signed(rate_text(metric, change.difference().abs())),
+        before,
+        after,
+        change.signed(change.text(metric, change.difference().abs())),
         change.growth_text(),
         name.into(),
     ]

@@ -1,10 +1,10 @@
 //! Timelines and histograms, as shapes for the template.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
 
 use crate::{
-    profile::{Accuracy, Distribution, Metric},
-    report::{Report, timeline::Point},
+    profile::{Accuracy, Distribution, Load, Metric, SECOND_NS, Selection, Series, TimeSpan},
+    report::Report,
     show,
 };
 
@@ -13,7 +13,7 @@ pub struct Chart {
     pub title: &'static str,
     pub peak: String,
     pub path: String,
-    /// One for each point, and one for each finding.
+    /// One for each span of time, and one for each finding.
     pub steps: Vec<Span>,
     pub storms: Vec<Span>,
     pub start: String,
@@ -26,37 +26,62 @@ pub struct Span {
     pub text: String,
 }
 
-type Series = (&'static str, Option<Metric>, fn(&Point) -> f64, fn(f64) -> String);
+type Plot = (&'static str, Series, Option<Metric>, fn(f64) -> String);
 
-const SERIES: [Series; 5] = [
-    (
-        "Allocation",
-        Some(Metric::Bytes),
-        |at| at.bytes * 1e9 / at.length_ns,
-        |rate| show::bytes(rate) + "/s",
-    ),
-    ("Time collecting", Some(Metric::Pause), |at| at.pause_ns / at.length_ns, show::percent),
-    ("Time in lookups", Some(Metric::Lookup), |at| at.lookup_ns / at.length_ns, show::percent),
-    ("Collected heap", None, |at| at.heap_bytes, show::bytes),
-    ("Resident memory", None, |at| at.rss_bytes, show::bytes),
+const PLOTS: [Plot; 7] = [
+    ("Allocation", Series::BytesPerSecond, Some(Metric::Bytes), |rate| show::bytes(rate) + "/s"),
+    ("Time paused", Series::PauseShare, Some(Metric::Pause), show::percent),
+    ("Time in lookups", Series::LookupShare, Some(Metric::Lookup), show::percent),
+    ("Live bytes", Series::LiveBytes, Some(Metric::Live), show::bytes),
+    ("Heap in use", Series::UsedBytes, None, show::bytes),
+    ("Heap size", Series::HeapBytes, None, show::bytes),
+    ("Resident memory", Series::RssBytes, None, show::bytes),
 ];
 
-/// Leaves out a series that is zero throughout.
+/// The one of the page's metric is first. Leaves out a series that is zero throughout.
 pub fn timelines(report: &Report) -> Vec<Chart> {
-    let points = report.timeline.iter().flat_map(|timeline| &timeline.points);
-    let points: Vec<_> = points.filter(|point| point.length_ns > 0.0).collect();
-    SERIES.iter().filter_map(|series| chart(report, &points, series)).collect()
+    let (loads, mut plots) = (evened(report), PLOTS);
+    plots.sort_by_key(|&(_, _, metric, _)| metric != Some(report.options.metric));
+    plots.iter().filter_map(|plot| chart(report, &loads, plot)).collect()
 }
 
-fn chart(
-    report: &Report,
-    points: &[&Point],
-    &(title, metric, value, text): &Series,
-) -> Option<Chart> {
-    let end_of = |point: &Point| point.start_ns.saturating_add(point.length_ns as u64);
-    let (start_ns, end_ns) = (points.first()?.start_ns, end_of(points.last()?));
-    let peak =
-        points.iter().map(|point| value(point)).reduce(f64::max).filter(|&peak| peak > 0.0)?;
+/// A capture's last tick may be a sliver that a whole pause ends in, so it joins the one before.
+fn evened(report: &Report) -> Vec<Load> {
+    let length_ns = |load: &Load| load.range_ns().end - load.range_ns().start;
+    let mut loads = Vec::<Load>::new();
+    for load in report.timeline.iter().filter(|load| !load.range_ns().is_empty()) {
+        match loads.last_mut().filter(|last| length_ns(load) < length_ns(last) / 2) {
+            Some(last) if length_ns(load) < SECOND_NS => last.merge((**load).clone()),
+            _ => loads.push((**load).clone()),
+        }
+    }
+    loads
+}
+
+/// Each span of time with its mean rate, or with its largest size.
+fn values(loads: &[Load], series: Series) -> Vec<(Range<u64>, f64)> {
+    let (all, mut last) = (Selection::default(), 0.0);
+    Vec::from_iter(loads.iter().map(|load| {
+        last = match series {
+            // A process's heap can't be read in the tick in which it ends.
+            Series::HeapBytes | Series::UsedBytes
+                if load.peak(series) == 0.0 && load.peak(Series::RssBytes) > 0.0 =>
+            {
+                last
+            }
+            _ if series.is_level() => load.peak(series),
+            // Processes pause side by side, and a long pause is booked where it ends.
+            Series::PauseShare => load.highest_mean(series, &all).min(1.0),
+            _ => load.mean(series, &all),
+        };
+        (load.range_ns(), last)
+    }))
+}
+
+fn chart(report: &Report, loads: &[Load], &(title, series, metric, text): &Plot) -> Option<Chart> {
+    let values = values(loads, series);
+    let (start_ns, end_ns) = (values.first()?.0.start, values.last()?.0.end);
+    let peak = values.iter().map(|&(_, value)| value).reduce(f64::max).filter(|&it| it > 0.0)?;
     let is_share = matches!(metric, Some(Metric::Pause | Metric::Lookup));
     let ceiling = if is_share { peak.max(1.0) } else { peak };
     let accuracy = metric.map(|metric| report.totals.metric_accuracy(report.catalog, metric));
@@ -67,12 +92,12 @@ fn chart(
         share.min(1.0) * 100.0
     };
     let span = |from, to, text| Span { x: x(from), width: (x(to) - x(from)).max(0.0), text };
-    let outline = points.iter().map(|point| {
-        format!("V{:.1}H{:.2}", 100.0 - 94.0 * value(point) / ceiling, x(end_of(point)))
+    let outline = values.iter().map(|(range_ns, value)| {
+        format!("V{:.1}H{:.2}", 100.0 - 94.0 * value / ceiling, x(range_ns.end))
     });
-    let steps = points.iter().map(|point| {
-        let text = format!("{} at {}", figure(value(point)), show::clock(point.start_ns));
-        span(point.start_ns, end_of(point), text)
+    let steps = values.iter().map(|(range_ns, value)| {
+        let text = format!("{} at {}", figure(*value), show::clock(range_ns.start));
+        span(range_ns.start, range_ns.end, text)
     });
     let storms = (report.findings.iter())
         .map(|found| span(found.began_ns, found.ended_ns.unwrap_or(end_ns), found.title.into()));
@@ -142,7 +167,7 @@ pub fn histograms(report: &Report) -> Vec<Histogram> {
     let pauses = gc.pauses();
     let mut histograms = vec![
         Histogram::of_sizes(&sizes, totals.metric_accuracy(catalog, Metric::Calls)),
-        Histogram::new("Collection pauses", &pauses.collect(), gc.accuracy, show::duration),
+        Histogram::new("Collection pauses", &pauses.collect(), gc.accuracy(), show::duration),
         Histogram::of_latencies(&latencies_ns, totals.metric_accuracy(catalog, Metric::Lookup)),
     ];
     histograms.retain(|histogram| !histogram.bars.is_empty());

@@ -1,9 +1,20 @@
 //! The page's sortable tables.
 
-use super::charts::Histogram;
+use std::collections::BTreeMap;
+
+use super::{
+    charts::Histogram,
+    sites::{Twins, twins},
+};
 use crate::{
-    profile::{Accuracy, Figures, Frame, GroupBy, Metric},
-    report::{Report, words},
+    profile::{
+        Accuracy, CollectorTotal, Distribution, Figures, Frame, GroupBy, LookupTotal, Metric,
+        SiteTotal,
+    },
+    report::{
+        Report,
+        words::{self, Fold},
+    },
     show,
 };
 
@@ -27,7 +38,7 @@ pub struct Row {
     /// Every row has the same columns.
     pub cells: Vec<Cell>,
     /// What opens under the row.
-    pub details: Vec<String>,
+    pub details: Vec<Fold>,
     pub histogram: Option<Histogram>,
 }
 
@@ -59,8 +70,13 @@ fn named(frame: &Frame, call: Option<String>) -> Row {
 
 pub fn all(report: &Report) -> Vec<Grid> {
     let sum = report.sum();
-    let mut grids =
-        vec![sites(report, &sum), groups(report, &sum), collectors(report), lookups(report, &sum)];
+    let mut grids = vec![
+        keepers(report, &sum),
+        sites(report, &sum),
+        groups(report, &sum),
+        collectors(report),
+        lookups(report, &sum),
+    ];
     grids.retain(|grid| !grid.rows.is_empty());
     grids
 }
@@ -76,38 +92,95 @@ fn grid<T>(
     Grid { id, title: title.into(), name_heading: heading.into(), rows, left_out }
 }
 
+/// What its sites add up to.
+fn sum_of(report: &Report, twins: &Twins, figure: fn(&SiteTotal) -> u64) -> u64 {
+    twins.sites.iter().map(|site| figure(&report.totals.sites[site])).fold(0, u64::saturating_add)
+}
+
+fn live_accuracy(Report { catalog, totals, .. }: &Report, twins: &Twins) -> Accuracy {
+    Accuracy::common(twins.sites.iter().filter_map(|&site| totals.live_accuracy(catalog, site)))
+}
+
+fn site_row(report: &Report, twins: &Twins, suffix: &str) -> Row {
+    let (catalog, stack) = (report.catalog, report.catalog[twins.sites[0]].stack);
+    Row {
+        details: words::folded_lines(catalog, stack).collect(),
+        ..named(catalog.culprit(stack), Some(twins.remark.clone() + suffix))
+    }
+}
+
 fn sites(report: &Report, sum: &Figures) -> Grid {
     let Report { catalog, totals, .. } = report;
     let gc_accuracy = totals.metric_accuracy(catalog, Metric::Pause);
-    grid(report, ["sites", "Allocation sites", "site"], &report.sites(), |&(site, total)| {
-        let (stack, accuracy) = (catalog[site].stack, totals.accuracy(catalog, site));
-        let triggered = totals.triggered_by(catalog, site).collections;
+    let rows = twins(catalog, report.sites().into_iter().map(|(site, _)| site));
+    grid(report, ["sites", "Allocation sites", "site"], &rows, |twins| {
+        let accuracy = totals.accuracy_of_sum(catalog, twins.sites.iter().copied());
+        let total = |figure| sum_of(report, twins, figure);
+        let (allocated, calls) = (total(|it| it.bytes), total(|it| it.calls));
+        let stacks = BTreeMap::from_iter(twins.sites.iter().map(|&it| (catalog[it].stack, it)));
+        let triggered = stacks.values().map(|&it| totals.triggered_by(catalog, it).collections);
         let mut cells = vec![
-            Cell::new("bytes", accuracy, total.bytes, bytes),
-            Cell::new("per second", accuracy, totals.per_second(total.bytes) as u64, bytes),
-            Cell::new("calls", accuracy, total.calls, show::whole),
+            Cell::new("bytes", accuracy, allocated, bytes),
+            Cell::new("per second", accuracy, totals.per_second(allocated) as u64, bytes),
+            Cell::new("calls", accuracy, calls, show::whole),
+            Cell::new("mean size", Accuracy::derived([accuracy]), allocated / calls.max(1), bytes),
             Cell::new(
-                "mean size",
-                accuracy.min(Accuracy::Estimate),
-                total.bytes / total.calls.max(1),
-                bytes,
+                "collections",
+                gc_accuracy,
+                triggered.fold(0, u64::saturating_add),
+                show::whole,
             ),
-            Cell::new("collections", gc_accuracy, triggered, show::whole),
         ];
-        if report.header.leaks {
-            cells.push(Cell::new("live", accuracy, total.live_bytes, bytes));
-            cells.push(Cell::new("peak", accuracy, total.peak_bytes, bytes));
-            cells.push(Cell::new("short-lived", accuracy, total.short_lived, show::whole));
+        if report.has_live() {
+            cells.push(Cell::new(
+                "live",
+                live_accuracy(report, twins),
+                total(|it| it.live_bytes),
+                bytes,
+            ));
         }
-        let rounded = if total.rounded { ", in heap bytes" } else { "" };
+        if report.header.leaks {
+            // Two sites need not peak at once.
+            let peaks = twins.sites.iter().map(|site| totals.sites[site].peak_bytes);
+            let of_peak =
+                if twins.sites.len() > 1 { Accuracy::Estimate } else { accuracy.of_live_bytes() };
+            cells.push(Cell::new("peak", of_peak, peaks.fold(0, u64::saturating_add), bytes));
+            cells.push(Cell::new("short-lived", accuracy, total(|it| it.short_lived), show::whole));
+        }
+        let mut sizes = Distribution::default();
+        twins.sites.iter().for_each(|site| sizes.merge(&totals.sites[site].sizes));
+        let rounded = if total(|it| it.rounded.into()) > 0 { ", in heap bytes" } else { "" };
         Row {
-            share: share(total.bytes, sum.bytes),
+            share: share(allocated, sum.bytes),
             cells,
-            details: words::stack_lines(catalog, stack).collect(),
-            histogram: Some(Histogram::of_sizes(&total.sizes, accuracy)),
-            ..named(catalog.culprit(stack), Some(words::call(catalog, site) + rounded))
+            histogram: Some(Histogram::of_sizes(&sizes, accuracy)),
+            ..site_row(report, twins, rounded)
         }
     })
+}
+
+fn keepers(report: &Report, sum: &Figures) -> Grid {
+    let Report { catalog, totals, .. } = report;
+    let rows = twins(catalog, report.keepers().into_iter().map(|(site, ..)| site));
+    grid(
+        report,
+        ["live", "Allocated during the capture, and still there", "site"],
+        &rows,
+        |twins| {
+            let (total, accuracy) =
+                (|figure| sum_of(report, twins, figure), live_accuracy(report, twins));
+            let of_bytes = totals.accuracy_of_sum(catalog, twins.sites.iter().copied());
+            Row {
+                share: share(total(|it| it.live_bytes), sum.live_bytes),
+                cells: vec![
+                    Cell::new("live", accuracy, total(|it| it.live_bytes), bytes),
+                    Cell::new("blocks", accuracy, total(|it| it.live_blocks), show::whole),
+                    Cell::new("allocated", of_bytes, total(|it| it.bytes), bytes),
+                ],
+                ..site_row(report, twins, "")
+            }
+        },
+    )
 }
 
 /// By function unless another grouping was chosen, since the sites are the stacks already.
@@ -131,44 +204,61 @@ fn groups(report: &Report, sum: &Figures) -> Grid {
     Grid { title: words::ranking_title(metric, by), name_heading: words::typed(by), ..grid }
 }
 
+pub fn paused_share(report: &Report, total: &CollectorTotal) -> f64 {
+    show::ratio(total.pause_ns, report.totals.duration_ns).min(1.0)
+}
+
 fn collectors(report: &Report) -> Grid {
-    let Report { catalog, totals, .. } = report;
+    let catalog = report.catalog;
     let names = ["collections", "Collections", "collector"];
     grid(report, names, &report.collectors(), |&(pid, runtime, total)| Row {
         name: catalog[runtime].name.to_string(),
         remark: format!("pid {pid}"),
-        share: share(total.pause_ns, totals.duration_ns).min(1.0),
+        share: paused_share(report, total) as f32,
         cells: vec![
-            Cell::new("count", total.accuracy, total.collections, show::whole),
-            Cell::new("paused", total.accuracy, total.pause_ns, show::duration),
-            Cell::new("p50", Accuracy::Exact, total.pause_at_ns(0.5), show::duration),
-            Cell::new("p99", Accuracy::Exact, total.pause_at_ns(0.99), show::duration),
-            Cell::new("longest", Accuracy::Exact, total.longest_pause_ns, show::duration),
+            Cell::new("count", total.accuracy(), total.collections, show::whole),
+            Cell::new("paused", total.accuracy(), total.pause_ns, show::duration),
+            Cell::new(
+                "p50",
+                Accuracy::derived([total.accuracy()]),
+                total.pause_at_ns(0.5),
+                show::duration,
+            ),
+            Cell::new(
+                "p99",
+                Accuracy::derived([total.accuracy()]),
+                total.pause_at_ns(0.99),
+                show::duration,
+            ),
+            Cell::new("longest", total.accuracy(), total.longest_pause_ns, show::duration),
         ],
-        details: words::collector_lines(total).collect(),
+        details: words::collector_lines(total).map(Fold::from).collect(),
         histogram: None,
     })
 }
 
 fn lookups(report: &Report, sum: &Figures) -> Grid {
     let Report { catalog, totals, .. } = report;
-    grid(report, ["lookups", "Lookups", "caller"], &report.lookups(), |&(site, total)| {
-        let (stack, accuracy) = (catalog[site].stack, totals.accuracy(catalog, site));
+    let rows = twins(catalog, report.lookups().into_iter().map(|(site, _)| site));
+    grid(report, ["lookups", "Lookups", "caller"], &rows, |twins| {
+        let accuracy = totals.accuracy_of_sum(catalog, twins.sites.iter().copied());
+        let total = &mut LookupTotal::default();
+        twins.sites.iter().for_each(|site| total.merge(&totals.lookups[site]));
         let [p50, p99] = total.latencies_ns.quantiles([0.5, 0.99]);
         let keys = words::distinct_keys(total, accuracy);
-        let key_lines = report.key_lines(total).into_iter().map(|key| format!("key {key}"));
+        let mut row = site_row(report, twins, "");
+        row.details.extend(report.key_lines(total).iter().map(|key| format!("key {key}").into()));
         Row {
             share: share(total.total_ns, sum.lookup_ns),
             cells: vec![
                 Cell::new("time", accuracy, total.total_ns, show::duration),
                 Cell::new("calls", accuracy, total.calls, show::whole),
-                Cell::new("p50", Accuracy::Exact, p50, show::duration),
-                Cell::new("p99", Accuracy::Exact, p99, show::duration),
+                Cell::new("p50", Accuracy::derived([accuracy]), p50, show::duration),
+                Cell::new("p99", Accuracy::derived([accuracy]), p99, show::duration),
                 Cell { heading: "distinct keys", text: keys, order: total.keys.len() as u64 },
             ],
-            details: words::stack_lines(catalog, stack).chain(key_lines).collect(),
             histogram: Some(Histogram::of_latencies(&total.latencies_ns, accuracy)),
-            ..named(catalog.culprit(stack), Some(words::call(catalog, site)))
+            ..row
         }
     })
 }

@@ -3,6 +3,7 @@
 mod charts;
 mod flame;
 mod grids;
+mod sites;
 
 use std::{fmt, io::Write};
 
@@ -19,6 +20,7 @@ use self::{
 use super::{
     Report,
     annotate::{self, Line, Listing},
+    memory::Account,
     words::{self},
 };
 use crate::{profile::Metric, show};
@@ -52,6 +54,7 @@ struct Page<'a> {
     charts: Vec<Chart>,
     /// JSON that is safe inside a script element.
     flames: Option<String>,
+    accounts: Vec<Account>,
     grids: Vec<Grid>,
     histograms: Vec<Histogram>,
     listings: Vec<Listing>,
@@ -74,6 +77,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> Result<()> {
         tiles: tiles(report),
         charts: charts::timelines(report),
         flames: flame::data(report),
+        accounts: report.accounts(),
         grids: grids::all(report),
         histograms: charts::histograms(report),
         listings,
@@ -84,6 +88,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> Result<()> {
 fn tiles(report: &Report) -> Vec<Tile> {
     let (totals, sum, gc) = (report.totals, report.sum(), report.totals.gc());
     let allocated = |figure| show::marked(sum.accuracy(Metric::Bytes), figure);
+    let paused = totals.collectors.values().map(|it| grids::paused_share(report, it));
     let mut tiles = vec![
         Tile {
             label: "Allocation",
@@ -95,12 +100,12 @@ fn tiles(report: &Report) -> Vec<Tile> {
             ),
         },
         Tile {
-            label: "Time collecting",
-            figure: show::marked(gc.accuracy, words::share(gc.pause_ns, totals.duration_ns)),
+            label: if totals.collectors.len() > 1 { "Time paused, at most" } else { "Time paused" },
+            figure: show::marked(gc.accuracy(), show::percent(paused.fold(0.0, f64::max))),
             remark: format!(
                 "{}, p99 {}",
-                show::marked(gc.accuracy, show::counted(gc.collections, "collection")),
-                show::duration(gc.pause_at_ns(0.99))
+                show::marked(gc.accuracy(), show::counted(gc.collections, "collection")),
+                words::percentile(gc.accuracy(), gc.pause_at_ns(0.99))
             ),
         },
         Tile {
@@ -117,9 +122,15 @@ fn tiles(report: &Report) -> Vec<Tile> {
             remark: format!("{} lost", show::counted(totals.lost_events, "event")),
         },
     ];
-    if report.header.leaks {
-        let remark = allocated(show::counted(sum.live_blocks, "block"));
-        let figure = allocated(show::bytes(sum.live_bytes as f64));
+    if let Some(largest) = totals.processes.values().max_by_key(|it| words::rss_bytes(it)) {
+        let figure = show::bytes(words::rss_bytes(largest) as f64);
+        let remark = format!("pid {}: {}", largest.pid, report.memory(largest));
+        tiles.push(Tile { label: "Largest process", figure, remark });
+    }
+    if report.has_live() {
+        let live = |figure| show::marked(sum.accuracy(Metric::Live), figure);
+        let remark = live(show::counted(sum.live_blocks, "block"));
+        let figure = live(show::bytes(sum.live_bytes as f64));
         tiles.insert(1, Tile { label: "Not yet freed", figure, remark });
     }
     tiles
@@ -135,8 +146,9 @@ impl Page<'_> {
         LINE_METRICS.into_iter().filter(|&(_, metric)| is_used(metric)).collect()
     }
 
-    fn line_cells(&self, line: &Line) -> Vec<String> {
-        self.line_metrics().iter().map(|&(_, metric)| words::figure(&line.total, metric)).collect()
+    fn line_cells(&self, line: &Line) -> Vec<(&'static str, String)> {
+        let cell = |(heading, metric)| (heading, words::figure(&line.total, metric));
+        self.line_metrics().into_iter().map(cell).collect()
     }
 
     /// A line's share of its function.

@@ -47,16 +47,21 @@ pub struct Sample<'a> {
 }
 
 impl<'a> Sample<'a> {
-    /// Without values yet.
+    /// Without values yet. A site's stack ends at the function to blame, since pprof ranks by
+    /// the last frame; the label `via` has what that called.
     pub fn at(catalog: &'a Catalog, stack: StackId, site: Option<SiteId>) -> Self {
         let site = site.map(|site| &catalog[site]);
         let api = site.map(|site| ("api", &*site.api));
         let type_name = site.and_then(|site| Some(("object", site.type_name.as_deref()?)));
+        let (mut frames, culprit) =
+            (Vec::from_iter(catalog.frames_of(stack)), catalog.culprit(stack));
+        let inside = frames.iter().position(|&it| site.is_none() || std::ptr::eq(it, culprit));
+        let via = frames.drain(..inside.unwrap_or(0)).next_back().map(|it| ("via", &*it.function));
         Self {
-            frames: catalog.frames_of(stack).collect(),
+            frames,
             is_truncated: catalog[stack].truncated,
             values: Vec::new(),
-            labels: api.into_iter().chain(type_name).collect(),
+            labels: api.into_iter().chain(type_name).chain(via).collect(),
         }
     }
 }

@@ -9,7 +9,7 @@ use anyhow::Result;
 
 pub use self::document::*;
 use super::Report;
-use crate::profile::{Figures, Frame, GroupBy, Metric};
+use crate::profile::{Accuracy, Figures, Frame, GroupBy, Metric};
 
 /// One value of every sample, and the metric that it is the default for.
 type Column = (Quantity, Option<Metric>, fn(&Figures) -> u64);
@@ -43,7 +43,7 @@ pub(super) fn write(report: &Report, out: &mut dyn Write) -> Result<()> {
     rows.drain(report.top(&rows, usize::MAX).len()..).for_each(|(_, figures)| rest.add(&figures));
     rows.push((alone(&other), rest));
 
-    let in_use = if header.leaks { &IN_USE_COLUMNS[..] } else { &[] };
+    let in_use = if report.has_live() { &IN_USE_COLUMNS[..] } else { &[] };
     let columns = [&ALLOCATED_COLUMNS, in_use, &TIME_COLUMNS].concat();
     let shown_first = columns.iter().find(|column| column.1 == Some(options.metric));
     let document = Document {
@@ -62,7 +62,10 @@ pub(super) fn write(report: &Report, out: &mut dyn Write) -> Result<()> {
 fn filled<'a>(row: (Sample<'a>, Figures), columns: &[Column]) -> Option<Sample<'a>> {
     let (mut sample, figures) = row;
     let present = columns.iter().filter(|column| column.2(&figures) > 0);
-    let accuracy = present.map(|column| figures.accuracy(column.1.unwrap_or_default())).max()?;
+    let mut labels =
+        present.map(|column| figures.accuracy(column.1.unwrap_or_default())).peekable();
+    labels.peek()?;
+    let accuracy = Accuracy::common(labels);
     sample.labels.push(("accuracy", accuracy.label()));
     sample.values = columns.iter().map(|column| column.2(&figures)).collect();
     Some(sample)

@@ -1,15 +1,24 @@
-//! Go's allocator: what a refill stands for, and the runtime's own count of bytes.
+//! Go's allocator: what a refill stands for, and the runtime's own counters.
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{LARGE, NEWEST_TESTED, REFILL, minor_version};
+use super::{
+    LARGE, NEWEST_TESTED, REFILL, cgo, code_of, minor_version,
+    spans::{Layout, Spans},
+};
 use crate::{
-    elf::Binary,
-    runtimes::{Batch, Inspector, Module, Seen, Weight},
+    elf::{
+        Binary,
+        arch::{Instruction, atomic_sums},
+    },
+    runtimes::{
+        Batch, CounterReader, Counters, FrameReader, HookHit, Inspector, Module, RefillReader,
+        shared,
+    },
     target::Process,
 };
 
-const PAGE_BYTES: u64 = 8192;
+pub const PAGE_BYTES: u64 = 8192;
 
 /// By size class, since Go 1.16. It is looked for in each binary.
 const OBJECT_BYTES: [u16; 68] = [
@@ -26,74 +35,117 @@ const SPAN_PAGES: [u8; 68] = [
     3, 10, 7, 4,
 ];
 
-/// A span that is reused has fewer free objects than this, which the counter makes up for.
-pub fn weigh(seen: &Seen) -> Option<Batch> {
+/// The size of a span's objects, and how many it has room for.
+pub fn size_class(span_class: u8) -> Option<(u64, u64)> {
     // The lowest bit says whether the objects hold pointers.
-    let class = usize::from(seen.values[0] as u8 >> 1);
+    let class = usize::from(span_class >> 1);
     let object_bytes = u64::from(*OBJECT_BYTES.get(class)?);
-    let objects = (u64::from(SPAN_PAGES[class]) * PAGE_BYTES).checked_div(object_bytes)?;
-    let weight = Weight::Bytes(objects * object_bytes);
-    Some(Batch { weight, object_bytes, type_name: None })
+    Some((object_bytes, (u64::from(SPAN_PAGES[class]) * PAGE_BYTES).checked_div(object_bytes)?))
 }
 
-pub struct Heap {
-    knows_classes: bool,
-    /// The address of `gcController.totalAlloc` in the process.
-    allocated: Option<u64>,
-    notes: Vec<String>,
-}
+struct Refills(Option<Layout>);
 
-impl Heap {
-    pub fn inspect(module: &Arc<Module>, bias: u64) -> Box<dyn Inspector> {
-        let (binary, name) = (&module.binary, module.binary.file_name());
-        let minor = minor_version(binary).unwrap_or(0);
-        let sizes = OBJECT_BYTES.map(u16::to_le_bytes);
-        let knows_classes = binary.find_bytes(sizes.as_flattened()).next().is_some();
-        // Before 1.19 the two shared another variable.
-        let allocated = shared_counter(binary).filter(|_| knows_classes && minor >= 19);
-        let doubts = [
-            (minor > NEWEST_TESTED, "is newer than those tested"),
-            (!knows_classes, "has unknown size classes, so only objects over 32 KiB are seen"),
-            (
-                knows_classes && allocated.is_none(),
-                "has no counter of bytes that could be found, so a fragmented heap makes estimates too high",
-            ),
-        ];
-        let notes = doubts.iter().filter(|(holds, _)| *holds);
-        let notes =
-            notes.map(|(_, doubt)| format!("The Go 1.{minor} of {name} {doubt}.")).collect();
-        let allocated = allocated.map(|address| address.wrapping_add(bias));
-        Box::new(Self { knows_classes, allocated, notes })
+impl RefillReader for Refills {
+    /// Without a layout a span that is reused passes for an empty one, which the counter makes up for.
+    fn weigh(&mut self, hit: &HookHit) -> Option<Batch> {
+        let (object_bytes, objects) = match self.0 {
+            Some(layout) => layout.span_at(hit).map(|it| (it.object_bytes, it.free_objects))?,
+            None => size_class(hit.values[0] as u8)?,
+        };
+        Some(Batch { bytes: objects.checked_mul(object_bytes)?, object_bytes, ..Batch::default() })
     }
+}
+
+/// Addresses in the process.
+struct Variables {
+    /// `gcController.totalAlloc`.
+    allocated_bytes: Option<u64>,
+    /// `work.cycles`, of 32 bits.
+    cycles: Option<u64>,
+    /// `gcController.heapInUse` and `heapFree`: all of the heap that it has not given back.
+    heap_parts: Option<[u64; 2]>,
+}
+
+impl CounterReader for Variables {
+    fn counters(&mut self, process: &Process) -> Counters {
+        let read = |address: Option<u64>| process.word(address?);
+        Counters {
+            allocated_bytes: read(self.allocated_bytes),
+            collections: read(self.cycles).map(|word| u64::from(word as u32)),
+            heap_bytes: (self.heap_parts)
+                .and_then(|[in_use, free]| process.word(in_use)?.checked_add(process.word(free)?)),
+            ..Counters::default()
+        }
+    }
+}
+
+pub fn inspector(module: &Arc<Module>, bias: u64) -> Inspector {
+    let (binary, name) = (&module.binary, module.binary.file_name());
+    let minor = minor_version(binary).unwrap_or(0);
+    let sizes = OBJECT_BYTES.map(u16::to_le_bytes);
+    let knows_classes = binary.find_bytes(sizes.as_flattened()).next().is_some();
+    // Before 1.19 the two slow paths shared another variable.
+    let allocated = byte_counter(binary).filter(|_| knows_classes && minor >= 19);
+    let walker = cgo::calls_c(binary).then(|| cgo::walker(binary, bias));
+    let layout = Layout::find(binary).map(|(layout, _)| layout);
+    let doubts = [
+        (minor > NEWEST_TESTED, "is newer than those tested"),
+        (!knows_classes, "has unknown size classes, so only objects over 32 KiB are seen"),
+        (
+            knows_classes && allocated.is_none(),
+            "has no counter of bytes that could be found, so a fragmented heap makes estimates too high",
+        ),
+        (layout.is_none(), "takes its spans in an unknown way, so its sites have no live bytes"),
+        (
+            matches!(walker, Some(None)),
+            "keeps its threads in an unknown way, so C code is shown without its Go callers",
+        ),
+    ];
+    let notes = doubts.iter().filter(|(holds, _)| *holds);
+    let notes =
+        Vec::from_iter(notes.map(|(_, doubt)| format!("The Go 1.{minor} of {name} {doubt}.")));
+    let [allocated_bytes, cycles] =
+        [allocated, cycle_counter(binary)].map(|address| Some(address?.wrapping_add(bias)));
+    let heap_parts = allocated.and_then(|allocated| heap_parts(binary, allocated));
+    let heap_parts = heap_parts.map(|parts| parts.map(|address| address.wrapping_add(bias)));
+    Inspector {
+        counters: Some(shared(Variables { allocated_bytes, cycles, heap_parts })),
+        frames: walker.flatten().map(FrameReader::Suspended),
+        heap_bytes_of: Some(|size| size.checked_next_multiple_of(PAGE_BYTES).unwrap_or(size)),
+        refills: knows_classes.then(|| shared(Refills(layout)) as _),
+        objects: layout
+            .filter(|_| knows_classes)
+            .map(|layout| Arc::new(Spans { layout, bias }) as _),
+        notes: Some(shared(notes)),
+        ..Inspector::default()
+    }
+}
+
+fn only_common(one: &BTreeSet<u64>, other: &BTreeSet<u64>) -> Option<u64> {
+    let common = one & other;
+    common.first().copied().filter(|_| common.len() == 1)
 }
 
 /// The one variable that both slow paths add to atomically.
-fn shared_counter(binary: &Binary) -> Option<u64> {
-    let counters = |function| -> Option<BTreeSet<u64>> {
-        let code = binary.body(binary.symbols.matching(function).next()?.addresses.start)?;
-        let additions = code.instructions.array_windows().filter(|[_, next]| next.is_locked_add());
-        Some(additions.filter_map(|[address, _]| address.data_address()).collect())
-    };
-    let shared = &counters(REFILL)? & &counters(LARGE)?;
-    shared.first().copied().filter(|_| shared.len() == 1)
+fn byte_counter(binary: &Binary) -> Option<u64> {
+    let counters = |function| Some(atomic_sums(&code_of(binary, function)?));
+    only_common(&counters(REFILL)?, &counters(LARGE)?)
 }
 
-impl Inspector for Heap {
-    fn weigh(&mut self, _: &Seen, batch: &mut Batch) {
-        if !self.knows_classes {
-            batch.weight = Weight::Bytes(0);
-        }
-    }
+/// They lie just before the counter of bytes, around the bytes that were given back. Freeing a span
+/// moves bytes from the one to the other.
+fn heap_parts(binary: &Binary, byte_counter: u64) -> Option<[u64; 2]> {
+    let [in_use, released, free] = [24, 16, 8].map(|before| byte_counter.wrapping_sub(before));
+    let code = code_of(binary, "runtime.(*mheap).freeSpanLocked")?;
+    let is_used = |address| code.iter().any(|it| it.data_address() == Some(address));
+    (is_used(in_use) && is_used(free) && !is_used(released)).then_some([in_use, free])
+}
 
-    fn allocated_bytes(&mut self, process: &Process) -> Option<u64> {
-        process.word(self.allocated?)
-    }
-
-    fn heap_bytes_of(&self, size: u64) -> Option<u64> {
-        size.checked_next_multiple_of(PAGE_BYTES)
-    }
-
-    fn notes(&mut self) -> Vec<String> {
-        std::mem::take(&mut self.notes)
-    }
+/// The one variable that the start of a cycle counts up, and that the test for whether a requested
+/// cycle has started reads.
+pub fn cycle_counter(binary: &Binary) -> Option<u64> {
+    let counted =
+        binary.incremented_variables(&code_of(binary, "runtime.gcStart")?, size_of::<u32>());
+    let test = code_of(binary, "runtime.gcTrigger.test")?;
+    only_common(&counted, &test.iter().filter_map(Instruction::data_address).collect())
 }

@@ -1,49 +1,63 @@
 //! Go from 1.18 on, with or without symbols.
 
+mod cgo;
 mod heap;
+mod pauses;
+mod spans;
 mod table;
 
 use gcprobe_ebpf::Register;
 
 use super::*;
-use crate::elf::{Binary, section_of};
+use crate::elf::{
+    Binary, Body,
+    arch::{Instruction, runtimes::GO_ARGUMENTS},
+    section_of,
+};
 
-const NEWEST_TESTED: u32 = 26;
+const NEWEST_TESTED: u32 = 27;
 const BUILD_INFO: &str = ".go.buildinfo";
 const REFILL: &str = "runtime.(*mcache).refill";
 const LARGE: &str = "runtime.(*mcache).allocLarge";
 /// The argument after a method's receiver.
-const SECOND: Register = Register::RBX;
+const SECOND: Register = GO_ARGUMENTS[1];
 
 /// A cycle stops the world twice, and is counted at the first stop, which its trigger leads to.
-static PAUSES: Pauses = Pauses {
+static PAUSES: PauseMarkers = PauseMarkers {
     markers: &[
         // ReadMemStats and others stop it too.
-        Marker::new(Signal::Begin(None), Tap::entry("runtime.stopTheWorldWithSema"))
-            .describing(|_| Detail { counts: Some(Counts::Nothing), ..Detail::default() }),
-        Marker::new(Signal::End(None), Tap::entry("runtime.startTheWorldWithSema")),
+        Marker::new(Signal::Begin(None), Hook::entry("runtime.stopTheWorldWithSema"))
+            .describing(|_| Detail::counting(Counts::Nothing)),
+        Marker::new(Signal::End(None), Hook::found("ends a pause", pauses::ends)),
         // Unlike gcStart, it runs once a cycle.
-        Marker::new(Signal::Before, Tap::entry("runtime.gcBgMarkStartWorkers").with_stack()),
-        Marker::new(Signal::During, Tap::entry("runtime.finishsweep_m"))
+        Marker::new(Signal::Before, Hook::entry("runtime.gcBgMarkStartWorkers").with_stack()),
+        Marker::new(Signal::During, Hook::entry("runtime.finishsweep_m"))
             .describing(|_| stop("sweep termination", Counts::Collection)),
-        Marker::new(Signal::During, Tap::entry("runtime.gcMarkTermination"))
+        Marker::new(Signal::During, Hook::entry("runtime.gcMarkTermination"))
             .describing(|_| stop("mark termination", Counts::FurtherPause)),
         Marker::new(
             Signal::During,
-            Tap::entry("runtime.(*gcControllerState).resetLive")
+            Hook::entry("runtime.(*gcControllerState).resetLive")
                 .reading(&[Value::Register(SECOND)]),
         )
-        .describing(|seen| Detail { used_bytes: Some(seen.values[0]), ..Detail::default() }),
+        .describing(|hit| Detail { used_bytes: Some(hit.values[0]), ..Detail::default() }),
     ],
     is_per_thread: false,
+    is_reentrant: false,
+    collects_on_marker_thread: false,
+    lone_phase_kind: None,
 };
 
-static SPANS: Refill =
-    Refill { tap: Tap::entry(REFILL).reading(&[Value::Register(SECOND)]), weigh: heap::weigh };
+static SPANS: Hook = Hook::found("takes a span", spans::refills);
+
+/// The end of the probe of large allocations, which only live bytes need.
+pub const LARGE_SPANS: Probe =
+    Probe::new(LARGE, Role::Refill(&Hook::found("returns a span", spans::large_spans)));
 
 pub static GO: Runtime = Runtime {
     name: "go",
     marks: &[Mark::Table { section: BUILD_INFO, read: read_table }],
+    hidden: &[],
     probes: &[
         Probe::new("runtime.stopTheWorldWithSema", Role::Pauses(&PAUSES)).needed_for("collections"),
         Probe::new(REFILL, Role::Refill(&SPANS)).needed_for("small allocations"),
@@ -82,6 +96,7 @@ pub static GO: Runtime = Runtime {
         Part {
             functions: &[
                 "runtime.*",
+                "_cgo_*",
                 "internal/*",
                 "reflect.*",
                 "bytes.*",
@@ -93,11 +108,15 @@ pub static GO: Runtime = Runtime {
                 "io.*",
                 "bufio.*",
                 "encoding/*",
+                "compress/*",
+                "crypto/*",
+                "regexp.*",
+                "regexp/*",
             ],
             work: Work::Wrapping,
         },
     ],
-    inspector: Some(heap::Heap::inspect),
+    inspector: Some(heap::inspector),
     advice: Advice {
         thrash: "Or raise GOGC or GOMEMLIMIT, so that collections come less often.",
         explicit_collections: "Remove the runtime.GC() call: the collector runs by itself when it needs to.",
@@ -105,8 +124,8 @@ pub static GO: Runtime = Runtime {
         large_objects: "Objects over 32 KiB take whole pages from the shared heap; a sync.Pool reuses them.",
         large_from_bytes: 32 << 10,
         leak: "Look for a map, a slice or a blocked goroutine that keeps old objects reachable.",
+        ..Advice::NONE
     },
-    ..Runtime::EMPTY
 };
 
 fn stop(kind: &str, counts: Counts) -> Detail {
@@ -114,10 +133,11 @@ fn stop(kind: &str, counts: Counts) -> Detail {
 }
 
 fn read_table(binary: &Binary) -> Result<Box<dyn CodeTable>, String> {
-    let table = table::Table::find(binary).ok_or_else(|| {
+    let table = table::Table::find(binary).map_err(|misfit| {
+        let version = minor_version(binary).map_or("Go".into(), |minor| format!("Go 1.{minor}"));
         format!(
-            "the Go function table of {} has an unknown form, so its allocations and collections \
-             are not seen; Go 1.18 to 1.{NEWEST_TESTED} are known",
+            "the {version} of {} {misfit}, so its allocations and collections are not seen; \
+             Go 1.18 to 1.{NEWEST_TESTED} are known",
             binary.file_name()
         )
     })?;
@@ -129,4 +149,12 @@ fn minor_version(binary: &Binary) -> Option<u32> {
     let info = section_of(&binary.file, BUILD_INFO);
     let info = String::from_utf8_lossy(&info);
     info.split_once("go1.")?.1.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+}
+
+fn body_of(binary: &Binary, function: &str) -> Option<Body> {
+    binary.body(binary.symbols.matching(function).next()?.addresses.start)
+}
+
+fn code_of(binary: &Binary, function: &str) -> Option<Vec<Instruction>> {
+    Some(body_of(binary, function)?.instructions)
 }

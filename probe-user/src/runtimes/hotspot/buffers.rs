@@ -9,26 +9,26 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     elf::Binary,
-    runtimes::{Batch, Refill, Seen, Tap, Value, Weight},
+    runtimes::{Batch, Hook, HookHit, Value},
 };
 
 /// `send_allocation_in_new_tlab` and `send_allocation_outside_tlab`, which must be armed together.
-/// They are the flight recorder's, but are called even when that is off.
-const BOTH: &str = "_ZN11AllocTracer2*";
-const REFILLED: &str = "in_new_tlabEP5KlassP";
+/// They are the flight recorder's, but are called even when that is off. JDK 8 adds `_event`.
+const TRACER: &str = "_ZN11AllocTracer*";
+/// With their first parameters: the class and the object. JDK 8 before update 262 has no object.
+const REFILLED: [&str; 2] = ["in_new_tlabEP5KlassP", "in_new_tlab_eventE11KlassHandleP"];
+const OUTSIDE: [&str; 2] = ["outside_tlabEP5KlassP", "outside_tlab_eventE11KlassHandleP"];
 const MAX_THREADS: usize = 1 << 16;
 const MANY_THREADS: u64 = 200;
 
-pub static REFILL: Refill = Refill {
-    tap: Tap::entry(BOTH).reading(&[
-        Value::Argument(0),
-        Value::Argument(2),
-        Value::Argument(3),
-        Value::Argument(4),
-        Value::Register(Register::RIP),
-    ]),
-    weigh: |_| Some(Batch { weight: Weight::Bytes(0), object_bytes: 0, type_name: None }),
-};
+pub static REFILL: Hook = Hook::entry(TRACER).reading(&[
+    Value::Argument(0),
+    Value::Argument(2),
+    Value::Argument(3),
+    Value::Argument(4),
+    Value::Register(Register::IP),
+    Value::Argument(1),
+]);
 
 /// By thread id, since the JVM reuses a thread's address at once.
 #[derive(Default)]
@@ -37,6 +37,17 @@ pub struct Buffers {
     /// How many refills were the first that a thread was seen to make, and how many were not.
     first_refills: u64,
     later_refills: u64,
+    has_unknown_parameters: bool,
+}
+
+/// An object that did not fit. Addresses are the JVM's.
+pub struct Request {
+    pub thread: u64,
+    pub class: u64,
+    object: u64,
+    object_bytes: u64,
+    /// What is left of the new buffer, if it starts one.
+    free_bytes: Option<u64>,
 }
 
 struct Buffer {
@@ -47,36 +58,33 @@ struct Buffer {
 }
 
 impl Buffers {
-    /// The last argument of either function.
-    pub fn thread(seen: &Seen, (binary, bias): (&Binary, u64)) -> Option<u64> {
-        let [_, _, fourth, fifth, ip, _] = seen.values;
+    pub fn request(&mut self, hit: &HookHit, (binary, bias): (&Binary, u64)) -> Option<Request> {
+        let [class, third, fourth, fifth, ip, object] = hit.values;
         let function = binary.symbols.covering(ip.wrapping_sub(bias))?.name;
-        Some(if function.contains(REFILLED) { fifth } else { fourth })
+        let is = |names: [&str; 2]| names.iter().any(|name| function.contains(name));
+        if is(REFILLED) {
+            let free_bytes = Some(third.checked_sub(fourth)?);
+            Some(Request { thread: fifth, class, object, object_bytes: fourth, free_bytes })
+        } else if is(OUTSIDE) {
+            Some(Request { thread: fourth, class, object, object_bytes: third, free_bytes: None })
+        } else {
+            self.has_unknown_parameters |= function.contains("_tlab");
+            None
+        }
     }
 
-    /// `counted` is the thread's own count of bytes, read since. Gives the address of the object's class.
-    pub fn weigh(
-        &mut self,
-        seen: &Seen,
-        (binary, bias): (&Binary, u64),
-        counted: Option<u64>,
-        batch: &mut Batch,
-    ) -> Option<u64> {
-        let [class, third, fourth, _, ip, _] = seen.values;
-        let function = binary.symbols.covering(ip.wrapping_sub(bias))?.name;
-        let (bytes, object_bytes) = if function.contains(REFILLED) {
-            (self.refilled(seen.tid, third.checked_sub(fourth)?, counted), fourth)
-        } else if function.contains("outside_tlabEP5KlassP") {
-            (self.passed_by(seen.tid, third), third)
-        } else {
-            return None;
+    /// `counted` is the thread's own count of bytes, read since.
+    pub fn weigh(&mut self, tid: u32, request: &Request, counted: Option<u64>) -> Batch {
+        let object_bytes = request.object_bytes;
+        let bytes = match request.free_bytes {
+            Some(free_bytes) => self.refilled(tid, free_bytes, counted),
+            None => self.passed_by(tid, object_bytes),
         };
-        if let Some(buffer) = self.threads.get_mut(&seen.tid) {
+        if let Some(buffer) = self.threads.get_mut(&tid) {
             buffer.given = buffer.given.saturating_add(object_bytes);
         }
-        (batch.weight, batch.object_bytes) =
-            (Weight::Bytes(bytes.saturating_add(object_bytes)), object_bytes);
-        Some(class)
+        let (bytes, object_address) = (bytes.saturating_add(object_bytes), Some(request.object));
+        Batch { bytes, object_bytes, object_address, ..Batch::default() }
     }
 
     /// A collection ends every buffer, however empty, so the thread's count is the limit.
@@ -103,6 +111,11 @@ impl Buffers {
             buffer.given = buffer.given.saturating_add(buffer.unclaimed);
             std::mem::take(&mut buffer.unclaimed)
         })
+    }
+
+    pub fn misfit(&self) -> Option<&'static str> {
+        let reason = "passes AllocTracer parameters that are not known, so no allocation is seen";
+        self.has_unknown_parameters.then_some(reason)
     }
 
     pub fn note(&self) -> Option<&'static str> {

@@ -1,7 +1,7 @@
 //! The code cache: what lies at an address, and which methods were inlined there.
 
 use super::{
-    layout::Layout,
+    layout::{CodeHeaps, Layout, Pointer},
     memory::{self, Copied},
     stream::Stream,
 };
@@ -33,19 +33,27 @@ pub struct Scope {
 
 impl<'a> Blob<'a> {
     pub fn around(process: &'a Process, layout: &'a Layout, ip: u64) -> Option<Self> {
-        let heaps = process.word(layout.code_heaps)?;
-        let count = memory::size(process, heaps, layout.array_length)?.min(MAX_HEAPS);
-        let list =
-            Copied::read(process, memory::word(process, heaps, layout.array_data)?, 8 * count)?;
-        let block =
-            (0..count).find_map(|at| block_around(process, layout, list.word(8 * at)?, ip))?;
+        let heaps = match layout.code_heaps {
+            CodeHeaps::One(variable) => vec![process.word(variable)?],
+            CodeHeaps::Array { variable, length, data } => {
+                let array = process.word(variable)?;
+                let count = memory::size(process, array, length)?.min(MAX_HEAPS);
+                memory::words(process, memory::word(process, array, data)?, count)?
+            }
+        };
+        let block = heaps.into_iter().find_map(|heap| block_around(process, layout, heap, ip))?;
         memory::short(process, block, layout.block_used).filter(|used| used & 1 != 0)?;
         let address = block + layout.block_bytes;
         let head = (Copied::read(process, address, layout.nmethod_bytes))
             .or_else(|| Copied::read(process, address, layout.blob_bytes))?;
-        let code = head.word(layout.blob_code)?..=head.word(layout.blob_code_end)?;
+        let code =
+            layout.blob_code.read(address, &head)?..=layout.blob_code_end.read(address, &head)?;
         let name = process.text(head.word(layout.blob_name)?).filter(|_| code.contains(&ip))?;
         Some(Self { process, layout, address, name, head })
+    }
+
+    fn pointer(&self, pointer: &Pointer) -> Option<u64> {
+        pointer.read(self.address, &self.head)
     }
 
     pub fn is_method(&self) -> bool {
@@ -63,18 +71,18 @@ impl<'a> Blob<'a> {
     }
 
     fn offset_of(&self, ip: u64) -> Option<i32> {
-        ip.checked_sub(self.head.word(self.layout.blob_code)?)?.try_into().ok()
+        ip.checked_sub(self.pointer(&self.layout.blob_code)?)?.try_into().ok()
     }
 
     pub fn is_in_prologue(&self, ip: u64) -> bool {
-        self.offset_of(ip) < self.head.int(self.layout.blob_frame_complete)
+        self.offset_of(ip) < self.head.signed(self.layout.blob_frame_complete)
     }
 
     /// A frame that is to be deoptimised returns to a handler, and keeps its true address this
     /// far above its stack pointer.
     pub fn original_ip_offset(&self, ip: u64) -> Option<u64> {
-        let handlers = self.layout.nmethod_deopt_handlers.map(|offset| self.head.word(offset));
-        let is_handler = self.is_method() && handlers.contains(&Some(ip));
+        let mut handlers = self.layout.nmethod_deopt_handlers.iter();
+        let is_handler = self.is_method() && handlers.any(|it| self.pointer(it) == Some(ip));
         self.head.size(self.layout.nmethod_original_pc).filter(|_| is_handler)
     }
 
@@ -83,9 +91,9 @@ impl<'a> Blob<'a> {
     pub fn scopes(&self, ip: u64, is_return: bool) -> Option<(Vec<Scope>, bool)> {
         let (layout, offset) = (self.layout, self.offset_of(ip)?);
         let own = Scope { method: self.head.word(layout.nmethod_method)?, index: None };
-        let start = self.head.size(layout.nmethod_pcs)?;
-        let bytes = self.head.size(layout.nmethod_pcs_end)?.checked_sub(start)?;
-        let table = Copied::read(self.process, self.address + start, bytes)?;
+        let start = self.pointer(&layout.nmethod_pcs)?;
+        let bytes = self.pointer(&layout.nmethod_pcs_end)?.checked_sub(start)?;
+        let table = Copied::read(self.process, start, bytes)?;
         let records: Vec<(i32, u64)> = (0..bytes / layout.pc_bytes)
             .map(|index| index * layout.pc_bytes)
             .filter_map(|at| {
@@ -109,8 +117,8 @@ impl<'a> Blob<'a> {
     }
 
     fn chain(&self, mut offset: u64) -> Option<Vec<Scope>> {
-        let scopes = self.head.word(self.layout.nmethod_scopes)?;
-        let metadata = self.address + self.head.size(self.layout.nmethod_metadata)?;
+        let scopes = self.pointer(&self.layout.nmethod_scopes)?;
+        let metadata = self.pointer(&self.layout.nmethod_metadata)?;
         let mut chain = Vec::new();
         while offset != 0 {
             let Copied(bytes) =
@@ -123,7 +131,8 @@ impl<'a> Blob<'a> {
             chain.push(Scope { method, index: Some(index.saturating_sub(1)) });
             offset = Some(caller.into()).filter(|_| chain.len() < MAX_INLINED)?;
         }
-        Some(chain)
+        // Misread records would hardly end in the method that was compiled.
+        (chain.last()?.method == self.head.word(self.layout.nmethod_method)?).then_some(chain)
     }
 }
 

@@ -5,57 +5,88 @@
 
 use gcprobe_ebpf::Register;
 
+use super::causes::{EXPLICIT, causes};
 use crate::{
-    elf::{Binary, x86::Instruction},
+    elf::Binary,
     profile::Name,
-    runtimes::{Counts, Detail, Marker, Pauses, Seen, Signal, Tap, Value},
+    runtimes::{Counts, Detail, Hook, HookHit, Marker, PauseMarkers, Signal, Value},
 };
 
 /// For builds without USDT notes. It also runs operations that collect nothing.
 const OPERATION: &str = "_ZN12VM_Operation8evaluateEv";
 const THIS: Register = Register::ARGUMENTS[0];
 const SUMMARY: Register = Register::ARGUMENTS[2];
-const EXPLICIT: &str = "System.gc()";
+/// JDK 8 does not mark this pause of G1's as a collection.
+const OLD_CLEANUP: &str = "_ZN14ConcurrentMark7cleanupEv";
+/// More than a concurrent collector begins before one of them pauses.
+const MANY_CYCLES: u32 = 8;
 
 const COLLECTION: &str = "collection";
 const NAMED_PAUSE: &str = "named pause";
+const CYCLE_PAUSE: &str = "pause of a cycle";
+const YOUNG: &str = "young";
+const REMARK: &str = "remark";
+const CLEANUP: &str = "cleanup";
 const HEAP: &str = "heap";
 
-pub static PAUSES: Pauses = Pauses {
+pub static PAUSES: PauseMarkers = PauseMarkers {
     // Concurrent cycles pass the same markers, on threads of their own.
     is_per_thread: true,
+    is_reentrant: true,
+    collects_on_marker_thread: false,
+    lone_phase_kind: None,
     markers: &[
-        Marker::new(Signal::Begin(None), Tap::usdt("hotspot:gc__begin").or_entry(OPERATION))
-            .describing(|_| Detail { counts: Some(Counts::Nothing), ..Detail::default() }),
-        Marker::new(Signal::End(None), Tap::usdt("hotspot:gc__end").or_exits(OPERATION)),
+        Marker::new(Signal::Begin(None), Hook::usdt("hotspot:gc__begin").or_entry(OPERATION))
+            .describing(|_| Detail::counting(Counts::Nothing)),
+        Marker::new(Signal::End(None), Hook::usdt("hotspot:gc__end").or_exits(OPERATION)),
         Marker::new(
             Signal::Request,
-            Tap::entry("_ZN15VM_GC_Operation13doit_prologueEv").with_stack(),
+            Hook::entry("_ZN15VM_GC_Operation13doit_prologueEv").with_stack(),
         ),
-        Marker::new(Signal::Request, Tap::entry("JVM_GC").with_stack()),
+        Marker::new(Signal::Request, Hook::entry("JVM_GC").with_stack()),
         Marker::new(
-            Signal::Next,
-            Tap::entry("_ZN8GCTracer15report_gc_startE*")
-                .reading(&[Value::Behind(THIS, &[0]), Value::Argument(1)]),
-        )
-        .named(COLLECTION),
+            Signal::Collect,
+            Hook::entry("_ZN8GCTracer15report_gc_startE*")
+                .reading(&[Value::Behind(THIS, &[0]), Value::Argument(1)])
+                .named(COLLECTION),
+        ),
         Marker::new(
-            Signal::Next,
-            Tap::entry("_ZN7GCTimer23register_gc_pause_startEPKc*").reading(&[Value::Argument(1)]),
-        )
-        .named(NAMED_PAUSE),
+            Signal::Collect,
+            Hook::entry("_ZN7GCTimer23register_gc_pause_startEPKc*")
+                .reading(&[Value::Argument(1)])
+                .named(NAMED_PAUSE),
+        ),
+        // These give up before they report, if the old generation may be too full. The JVM counts that.
+        Marker::new(Signal::Collect, Hook::entry("_ZN16DefNewGeneration7collectE*").named(YOUNG)),
+        Marker::new(Signal::Collect, Hook::entry("_ZN16ParNewGeneration7collectE*").named(YOUNG)),
+        // Up to JDK 11, ZGC, Shenandoah and CMS name their pauses here, and G1 does not name these two.
+        Marker::new(
+            Signal::Collect,
+            Hook::entry("_ZN17ConcurrentGCTimer23register_gc_pause_startEPKc*")
+                .reading(&[Value::Argument(1)])
+                .named(CYCLE_PAUSE),
+        ),
+        Marker::new(Signal::During, Hook::entry("_ZN16G1ConcurrentMark6remarkEv").named(REMARK)),
+        Marker::new(Signal::During, Hook::entry("_ZN16G1ConcurrentMark7cleanupEv").named(CLEANUP)),
+        Marker::new(
+            Signal::Collect,
+            Hook::entry("_ZN14ConcurrentMark20checkpointRootsFinalEb").named(REMARK),
+        ),
+        Marker::new(Signal::Begin(None), Hook::entry(OLD_CLEANUP).named(CLEANUP)).optional(),
+        Marker::new(Signal::End(None), Hook::exits(OLD_CLEANUP)).optional(),
         Marker::new(
             Signal::During,
-            Tap::entry("_ZNK8GCTracer22report_gc_heap_summaryE*").reading(&[
-                Value::Argument(1),
-                Value::Behind(SUMMARY, &[8]),
-                Value::Behind(SUMMARY, &[16]),
-                Value::Behind(SUMMARY, &[24]),
-                Value::Behind(SUMMARY, &[32]),
-            ]),
+            Hook::entry("_ZNK8GCTracer22report_gc_heap_summaryE*")
+                .reading(&[
+                    Value::Argument(1),
+                    Value::Behind(SUMMARY, &[8]),
+                    Value::Behind(SUMMARY, &[16]),
+                    Value::Behind(SUMMARY, &[24]),
+                    Value::Behind(SUMMARY, &[32]),
+                ])
+                .named(HEAP),
         )
-        .describing(heap_after)
-        .named(HEAP),
+        .describing(heap_after),
     ],
 };
 
@@ -63,18 +94,19 @@ pub static PAUSES: Pauses = Pauses {
 const KINDS: &[(&str, &str)] = &[
     ("_ZTV11G1NewTracer", "young"),
     ("_ZTV12DefNewTracer", "young"),
+    ("_ZTV12ParNewTracer", "young"),
     ("_ZTV22ParallelScavengeTracer", "young"),
     ("_ZTV14G1FullGCTracer", "full"),
     ("_ZTV15SerialOldTracer", "full"),
     ("_ZTV17ParallelOldTracer", "full"),
 ];
 
-/// In the names of the pauses that follow the first of a ZGC or Shenandoah cycle.
-const FURTHER_PAUSES: &[&str] = &["mark end", "relocate", "final", "update refs"];
+/// How the names of the pauses begin that follow the first of a ZGC, Shenandoah or CMS cycle.
+const FURTHER_PAUSES: &[&str] = &["mark end", "relocate", "final", "init update refs", "verify"];
 
 /// VMStructs does not describe a `GCHeapSummary`, so its figures must make sense together.
-fn heap_after(seen: &Seen) -> Detail {
-    let [when, start, committed_end, reserved_end, used, ..] = seen.values;
+fn heap_after(hit: &HookHit) -> Detail {
+    let [when, start, committed_end, reserved_end, used, ..] = hit.values;
     let is_after = when as u32 == 1;
     let committed = committed_end.checked_sub(start).filter(|&committed| {
         is_after && committed > 0 && used <= committed && committed_end <= reserved_end
@@ -91,7 +123,15 @@ pub struct Collector {
     cycle_cause: Option<Name>,
     /// That cycle has had its first pause.
     is_cycle_counted: bool,
+    /// A `YOUNG` marker has counted a collection that has not reported its cause yet.
+    is_young_counted: bool,
+    /// The address of the name of the latest `CYCLE_PAUSE`.
+    cycle_pause: Option<u64>,
+    /// Since the latest pause of a known kind.
+    cycles_begun: u32,
+    has_unknown_pauses: bool,
     pub heap_bytes: Option<u64>,
+    pub used_bytes: Option<u64>,
 }
 
 impl Collector {
@@ -101,36 +141,59 @@ impl Collector {
             pause_cause: None,
             cycle_cause: None,
             is_cycle_counted: false,
+            is_young_counted: false,
+            cycle_pause: None,
+            cycles_begun: 0,
+            has_unknown_pauses: false,
             heap_bytes: None,
+            used_bytes: None,
         }
     }
 
-    pub fn describe(&mut self, marker: &Marker, seen: &Seen, jvm: (&Binary, u64)) -> Detail {
+    pub fn describe(&mut self, hit: &HookHit, jvm: (&Binary, u64)) -> Detail {
         let (binary, bias) = jvm;
-        let (kind, cause) = match marker.name {
+        let is_explicit = |cause: &Option<Name>| cause.as_deref().map(|cause| cause == EXPLICIT);
+        let (kind, cause) = match hit.name {
             COLLECTION => {
-                let [virtual_table, cause, ..] = seen.values;
+                let [virtual_table, cause, ..] = hit.values;
                 let cause = self.causes.get(cause as u32 as usize).cloned();
                 let tracer = binary.symbols.covering(virtual_table.wrapping_sub(bias));
                 let kind =
                     tracer.and_then(|tracer| KINDS.iter().find(|(it, _)| *it == tracer.name));
                 if kind.is_none() {
                     self.is_cycle_counted = false;
+                    self.cycles_begun = self.cycles_begun.saturating_add(1);
+                    self.has_unknown_pauses |= self.cycles_begun > MANY_CYCLES;
                     // G1 may give none for a cycle, which the pause before it has started.
                     let own = cause.clone().filter(|cause| &**cause != "No GC");
                     self.cycle_cause = own.or(self.pause_cause.take());
                 } else {
                     self.pause_cause = cause.clone();
                 }
-                (kind.map(|(_, kind)| kind.to_string()), cause)
+                let kind = kind.map(|&(_, kind)| kind);
+                if std::mem::take(&mut self.is_young_counted) && kind == Some(YOUNG) {
+                    return Detail { explicit: is_explicit(&cause), cause, ..Detail::default() };
+                }
+                (kind.map(String::from), cause)
             }
-            NAMED_PAUSE => {
+            // Some builds pass the same pause from the one timer's function to the other's.
+            NAMED_PAUSE if self.cycle_pause.take() == Some(hit.values[0]) => (None, None),
+            NAMED_PAUSE | CYCLE_PAUSE => {
+                self.cycle_pause = (hit.name == CYCLE_PAUSE).then_some(hit.values[0]);
                 // A collection that is one pause calls that "GC Pause", and is counted above.
-                let name = seen.process.text(seen.values[0]).unwrap_or_default().to_lowercase();
-                (name.strip_prefix("pause ").map(String::from), self.cycle_cause.clone())
+                let name = hit.process.text(hit.values[0]).unwrap_or_default().to_lowercase();
+                let of_cms = self.cycle_pause.map(|_| name.as_str());
+                (name.strip_prefix("pause ").or(of_cms).map(String::from), self.cycle_cause.clone())
             }
+            YOUNG => {
+                self.is_young_counted = true;
+                (Some(YOUNG.into()), None)
+            }
+            REMARK | CLEANUP => (Some(hit.name.into()), self.cycle_cause.clone()),
             HEAP => {
-                self.heap_bytes = heap_after(seen).heap_bytes.or(self.heap_bytes);
+                let after = heap_after(hit);
+                self.heap_bytes = after.heap_bytes.or(self.heap_bytes);
+                self.used_bytes = after.used_bytes.or(self.used_bytes);
                 (None, None)
             }
             _ => (None, None),
@@ -138,37 +201,26 @@ impl Collector {
         kind.map_or_else(Detail::default, |kind| Detail {
             counts: Some(self.counts(&kind)),
             kind: Some(kind.into()),
-            explicit: cause.as_deref().map(|cause| cause == EXPLICIT),
+            explicit: is_explicit(&cause),
             cause,
             ..Detail::default()
         })
     }
 
+    pub fn misfit(&self) -> Option<&'static str> {
+        let reason = "has a collector that reports its pauses in a way that is not known, so they \
+            are not counted";
+        self.has_unknown_pauses.then_some(reason)
+    }
+
     fn counts(&mut self, kind: &str) -> Counts {
+        self.cycles_begun = 0;
         // Generational ZGC may begin a major cycle by collecting the young generation twice.
         let is_second = kind == "mark start (major)" && self.is_cycle_counted;
         self.is_cycle_counted |= kind == "mark start";
-        match is_second || FURTHER_PAUSES.iter().any(|words| kind.contains(words)) {
+        match is_second || FURTHER_PAUSES.iter().any(|words| kind.starts_with(words)) {
             true => Counts::FurtherPause,
             false => Counts::Collection,
         }
     }
-}
-
-/// Reads the JVM's own words out of `GCCause::to_string`, which is a switch: it compares with the
-/// last case, and jumps through a table of offsets to code that loads a string.
-fn causes(binary: &Binary) -> Option<Vec<Name>> {
-    let function = binary.symbols.matching("_ZN7GCCause9to_stringE*").next()?;
-    let code = binary.body(function.addresses.start)?.instructions;
-    let mut constants = code.iter().filter_map(Instruction::data_address);
-    let (last, table) = (constants.next().filter(|&last| last < 256)?, constants.next()?);
-    let offsets = binary.bytes(table..table.checked_add(4 * (last + 1))?)?;
-    let name = |offset: &[u8; 4]| {
-        let case = table.wrapping_add_signed(i32::from_le_bytes(*offset).into());
-        let string = code.iter().find(|it| it.address() == case)?.data_address()?;
-        let bytes = binary.bytes(string..string.checked_add(64)?)?;
-        Some(Name::from(std::ffi::CStr::from_bytes_until_nul(&bytes).ok()?.to_string_lossy()))
-    };
-    let names: Vec<_> = offsets.as_chunks().0.iter().map(name).collect::<Option<_>>()?;
-    names.iter().any(|name| &**name == EXPLICIT).then_some(names)
 }

@@ -11,11 +11,12 @@ use gcprobe_ebpf::Register;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    code::Blob,
+    code::{Blob, Scope},
     inline_allocation,
     layout::Layout,
-    memory::{self, Copied},
+    memory,
     methods::{self, Method},
+    shape::Shape,
 };
 use crate::{
     profile::{Frame, FrameKind, Name},
@@ -27,11 +28,10 @@ use crate::{
 const TRUSTED: Duration = Duration::from_millis(100);
 const MAX_PLACES: usize = 100_000;
 const UNREADABLE: &str = "(unreadable Java frame)";
-/// In words below `last_sp_slot`; VMStructs does not give these two.
-const METHOD_SLOT: i64 = -1;
-const BYTECODE_SLOT: i64 = -6;
-/// The slot is brought up to date from it only for a call.
-const BYTECODE_REGISTER: Register = Register::R13;
+/// If this many frames can't be read before one can, the layout is to blame.
+const MANY_FAILURES: u64 = 10;
+/// The frame's bytecode pointer is brought up to date from it only for a call.
+const BYTECODE_REGISTER: Register = crate::elf::arch::runtimes::HOTSPOT_BYTECODE;
 /// A stub that sets up a frame pointer keeps no more than this below it.
 const MAX_STUB_FRAME_BYTES: u64 = 1024;
 
@@ -45,6 +45,22 @@ pub struct Frames {
     /// By method and bytecode address.
     interpreted: FxHashMap<(u64, u64), Option<FrameToken>>,
     types: FxHashMap<u64, Option<Name>>,
+    /// Only a frame that has made a call, and so is whole, counts as a failure.
+    interpreted_reads: Reads,
+    compiled_reads: Reads,
+}
+
+#[derive(Default)]
+struct Reads {
+    failures: u64,
+    /// One was read down to its place in the bytecode, which a wrong layout would not allow.
+    has_fitted: bool,
+}
+
+impl Reads {
+    fn all_fail(&self) -> bool {
+        !self.has_fitted && self.failures >= MANY_FAILURES
+    }
 }
 
 /// What is known of one address of code.
@@ -57,20 +73,6 @@ struct Place {
     compilation: Option<(u64, u64)>,
 }
 
-#[derive(Clone, Copy)]
-enum Shape {
-    Interpreted,
-    /// The stub through which C++ calls Java.
-    Entry,
-    /// The bytes up to the caller's stack pointer.
-    Sized(u64),
-    /// The true address is this far above the stack pointer.
-    Deoptimised(u64),
-    /// It was interrupted with no frame, or only a part of one.
-    Unsettled,
-    Unknown,
-}
-
 impl Frames {
     pub fn new(layout: Layout) -> Self {
         Self {
@@ -81,7 +83,18 @@ impl Frames {
             methods: FxHashMap::default(),
             interpreted: FxHashMap::default(),
             types: FxHashMap::default(),
+            interpreted_reads: Reads::default(),
+            compiled_reads: Reads::default(),
         }
+    }
+
+    /// What the frames that were read say against the layout.
+    pub fn misfit(&self) -> Option<&'static str> {
+        if self.compiled_reads.all_fail() {
+            return Some("describes its compiled methods in a way that is not known");
+        }
+        let reason = "lays out its interpreter's frames in a way that is not known";
+        self.interpreted_reads.all_fail().then_some(reason)
     }
 
     fn forget_old(&mut self) {
@@ -132,8 +145,8 @@ impl Frames {
         walk: &mut dyn Unwinding,
     ) -> Option<Activation> {
         let mut slot = |words: i64| walk.word(frame.fp.checked_add_signed(8 * words)?);
-        let method = slot(self.layout.last_sp_slot + METHOD_SLOT);
-        let bytecode = slot(self.layout.last_sp_slot + BYTECODE_SLOT);
+        let method = slot(self.layout.method_slot);
+        let bytecode = slot(self.layout.bytecode_slot);
         let sp = slot(self.layout.sender_sp_slot);
         let running = walk.register(BYTECODE_REGISTER).filter(|_| !frame.is_return);
         let token = method.zip(bytecode).and_then(|(method, saved)| {
@@ -144,6 +157,7 @@ impl Frames {
             self.interpreted_frame(process, (method, running.unwrap_or(saved)), is_current, walk)
         });
         let Some(token) = token else {
+            self.interpreted_reads.failures += u64::from(frame.is_return);
             let unreadable = unreadable(walk);
             walk.push(unreadable);
             return None;
@@ -167,6 +181,7 @@ impl Frames {
         let method = self.method(process, address)?;
         let is_native = method.bytecode.is_empty();
         (is_native || method.bytecode.contains(&bytecode)).then_some(())?;
+        self.interpreted_reads.has_fitted |= !is_native;
         let index = (is_current && !is_native).then(|| (bytecode - method.bytecode.start) as u32);
         let frame = method.frame(index.and_then(|index| method.line(index)), false);
         let token = frame.map(|frame| walk.intern(frame, None));
@@ -250,7 +265,7 @@ impl Frames {
         if blob.name == "Interpreter" {
             return Some(plain(Shape::Interpreted, Vec::new()));
         }
-        let shape = shape(process, &blob, ip, is_return);
+        let shape = Shape::of(process, &blob, ip, is_return);
         let Some(id) = blob.id() else {
             let frame = Frame { function: format!("({})", blob.name).into(), ..own_frame() };
             let frames = vec![walk.intern(frame, Some(Work::Hosting))];
@@ -259,39 +274,34 @@ impl Frames {
         let slow_path =
             (!is_return).then(|| inline_allocation::slow_path_of(process, &self.layout, ip));
         let recorded = slow_path.flatten().and_then(|call| blob.scopes(call, true));
-        let (scopes, is_call) = match recorded {
-            Some((scopes, true)) => (scopes, false),
-            _ => blob.scopes(ip, is_return)?,
+        let scopes = match recorded {
+            Some((scopes, true)) => Some((scopes, false)),
+            _ => blob.scopes(ip, is_return),
         };
         let compilation = Some((blob.address, id));
+        let place = scopes.and_then(|(scopes, is_call)| {
+            let frames = self.compiled_frames(process, &scopes, walk)?;
+            let is_call = is_call || matches!(shape, Shape::Deoptimised(_));
+            Some(Place { frames, shape, is_call, compilation })
+        });
+        self.compiled_reads.failures += u64::from(is_return && place.is_none());
+        place
+    }
+
+    fn compiled_frames(
+        &mut self,
+        process: &Process,
+        scopes: &[Scope],
+        walk: &mut dyn Unwinding,
+    ) -> Option<Vec<FrameToken>> {
         let mut frames = Vec::new();
-        for (depth, scope) in (1..).zip(&scopes) {
+        for (depth, scope) in (1..).zip(scopes) {
             let method = self.method(process, scope.method)?;
+            self.compiled_reads.has_fitted |= scope.index.is_some();
             let line = scope.index.and_then(|index| method.line(index));
             frames.extend(method.frame(line, depth < scopes.len()).map(|it| walk.intern(it, None)));
         }
-        let is_call = is_call || matches!(shape, Shape::Deoptimised(_));
-        Some(Place { frames, shape, is_call, compilation })
-    }
-}
-
-fn shape(process: &Process, blob: &Blob, ip: u64, is_return: bool) -> Shape {
-    match (blob.frame_bytes(), is_return) {
-        (Some(bytes), true) => {
-            blob.original_ip_offset(ip).map_or(Shape::Sized(bytes), Shape::Deoptimised)
-        }
-        (None, true) => Shape::Unknown,
-        (Some(bytes), false) if blob.is_method() && !blob.is_in_prologue(ip) => {
-            // An epilogue drops the frame, pops the frame pointer, polls for a safepoint and returns.
-            match Copied::read(process, ip, 7).as_ref().map(|code| &code.0[..]) {
-                Some([0x5d, ..]) => Shape::Sized(16),
-                Some([0xc3, ..] | [0x49, 0x3b, 0x67 | 0xa7, ..] | [0x0f, 0x87, .., 0xc3]) => {
-                    Shape::Sized(8)
-                }
-                _ => Shape::Sized(bytes),
-            }
-        }
-        (_, false) => Shape::Unsettled,
+        Some(frames)
     }
 }
 

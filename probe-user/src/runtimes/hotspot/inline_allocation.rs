@@ -3,15 +3,12 @@
 //! The fast path has no record. But it compares the new top with the buffer's end just before it
 //! stores it, and branches to a slow path, whose call has one.
 
-use gcprobe_ebpf::Register;
-
 use super::{layout::Layout, memory::Copied};
 use crate::{
-    elf::x86::{Destination, Flow, Instruction, decode},
+    elf::arch::{Destination, Flow, Instruction, decode, runtimes::HOTSPOT_THREAD},
     target::Process,
 };
 
-const THREAD: Register = Register::R15;
 /// How far before the store the comparison is looked for, and how long a slow path may be.
 const FAST_PATH_BYTES: u64 = 96;
 const SLOW_PATH_BYTES: u64 = 512;
@@ -21,7 +18,7 @@ const MAX_JUMPS: usize = 4;
 pub fn slow_path_of(process: &Process, layout: &Layout, ip: u64) -> Option<u64> {
     let start = ip.checked_sub(FAST_PATH_BYTES)?;
     let Copied(code) = Copied::read(process, start, FAST_PATH_BYTES)?;
-    let uses = |instruction: &Instruction, field| instruction.field_of(THREAD) == Some(field);
+    let uses = |instruction: &Instruction, field| instruction.uses_field((HOTSPOT_THREAD, field));
     // Code can't be decoded backwards, so each byte is tried as the comparison's first.
     let branch = (0..code.len()).rev().find_map(|offset| {
         let mut rest = decode(&code[offset..], start + offset as u64);

@@ -54,6 +54,7 @@ pub fn recognise(class: &str, method: &str, source: Option<&str>) -> Role {
     if PLUMBING.iter().any(|start| class.starts_with(start))
         || class.contains("$INVOKER$")
         || method.ends_with("$__VARARGS__")
+        || method.ends_with("\u{a0}**")
     {
         return Role::Plumbing;
     }
@@ -69,11 +70,16 @@ pub fn recognise(class: &str, method: &str, source: Option<&str>) -> Role {
 
 /// As Ruby's own backtraces have it.
 fn scope(method: &str, is_old_class: bool) -> Option<String> {
-    Some(match method.split('$').collect::<Vec<_>>()[..] {
+    let words = match method.split_once("❤\u{a0}") {
+        // From JRuby 9.4 on.
+        Some((_, rest)) => Vec::from_iter(["RUBY"].into_iter().chain(rest.split('\u{a0}'))),
+        None => Vec::from_iter(method.split('$')),
+    };
+    Some(match words[..] {
         ["RUBY", "script", ..] => "<main>".into(),
         ["RUBY", "metaclass", ..] => "singleton class".into(),
-        ["RUBY", "method", name, ..] => unescape(name),
-        ["RUBY", "block", name, ..] => format!("block in {}", unescape(name)),
+        ["RUBY", "method" | "def", name, ..] => unescape(name),
+        ["RUBY", "block" | "{}", name, ..] => format!("block in {}", unescape(name)),
         ["RUBY", kind @ ("class" | "module"), name, ..] => format!("<{kind}:{}>", unescape(name)),
         // JRuby 1.x.
         ["__file__"] if is_old_class => "<main>".into(),
@@ -143,6 +149,9 @@ mod tests {
             ("RUBY$class$Cart$2", "<class:Cart> shop.rb"),
             ("RUBY$script", "<main> shop.rb"),
             ("RUBY$method$foo$0$__VARARGS__", "plumbing"),
+            ("\u{fe0f}❤\u{a0}def\u{a0}foo\u{a0}#0", "foo shop.rb"),
+            ("\u{fe0f}❤\u{a0}{}\u{a0}foo\u{a0}#1", "block in foo shop.rb"),
+            ("\u{fe0f}❤\u{a0}def\u{a0}foo\u{a0}#0\u{a0}**", "plumbing"),
             ("run", "plumbing"),
         ] {
             assert_eq!(shown("shop", method, Some("shop.rb")), ruby);

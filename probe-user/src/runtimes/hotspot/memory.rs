@@ -8,6 +8,13 @@ const MAX_BYTES: u64 = 1 << 20;
 /// A copy of a structure.
 pub struct Copied(pub Vec<u8>);
 
+/// An integer or an address in a structure.
+#[derive(Clone, Copy)]
+pub struct Field {
+    pub offset: u64,
+    pub bytes: usize,
+}
+
 impl Copied {
     pub fn read(process: &Process, address: u64, bytes: u64) -> Option<Self> {
         let mut copy = vec![0; (bytes <= MAX_BYTES).then_some(bytes)? as usize];
@@ -34,6 +41,23 @@ impl Copied {
     pub fn short(&self, offset: u64) -> Option<u64> {
         self.field(offset).map(u16::from_ne_bytes).map(u64::from)
     }
+
+    pub fn unsigned(&self, Field { offset, bytes }: Field) -> Option<u64> {
+        match bytes {
+            2 => self.short(offset),
+            4 => self.size(offset),
+            _ => self.word(offset),
+        }
+    }
+
+    pub fn signed(&self, Field { offset, bytes }: Field) -> Option<i32> {
+        if bytes == 2 { self.short(offset).map(|it| (it as i16).into()) } else { self.int(offset) }
+    }
+}
+
+pub fn words(process: &Process, array: u64, count: u64) -> Option<Vec<u64>> {
+    let Copied(bytes) = Copied::read(process, array, count.checked_mul(8)?)?;
+    Some(bytes.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word)).collect())
 }
 
 pub fn word(process: &Process, structure: u64, offset: u64) -> Option<u64> {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{
-    layout::Layout,
+    layout::{Layout, SourceName},
     memory::{self, Copied},
     names::{self, Shown},
     stream::Stream,
@@ -33,9 +33,14 @@ impl Method {
             let entry = memory::word(process, pool_address, layout.pool_bytes + 8 * index)?;
             symbol(process, layout, entry)
         };
-        let class = class_name(process, layout, pool.word(layout.pool_class)?)?;
+        let holder = pool.word(layout.pool_class)?;
+        let class = class_name(process, layout, holder)?;
         let name = text(head.short(layout.constant_name)?)?;
-        let source = pool.short(layout.pool_source).filter(|&index| index != 0).and_then(text);
+        let source = match layout.source_name {
+            SourceName::InPool(offset) => pool.short(offset),
+            SourceName::InClass(offset) => memory::short(process, holder, offset),
+        };
+        let source = source.filter(|&index| index != 0).and_then(text);
 
         let start = constant + layout.constant_bytes;
         let bytecode = start..start + head.short(layout.constant_code_bytes)?;

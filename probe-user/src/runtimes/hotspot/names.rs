@@ -29,7 +29,6 @@ pub fn of_method(class: &str, method: &str, source: Option<&str>) -> Option<Show
     if is_generated && GLUE.iter().any(|glue| class.contains(glue)) {
         return None;
     }
-    let is_library = LIBRARIES.iter().any(|package| class.starts_with(package));
     let file = source.map(|file| match class.rsplit_once('.') {
         Some((package, _)) => format!("{}/{file}", package.replace('.', "/")),
         None => file.into(),
@@ -38,10 +37,15 @@ pub fn of_method(class: &str, method: &str, source: Option<&str>) -> Option<Show
         function: format!("{class}.{method}").into(),
         file: file.map(Into::into),
         module: Some("[java]".into()),
-        kind: if is_library { FrameKind::Wrapper } else { FrameKind::Program },
+        kind: if is_library(&class) { FrameKind::Wrapper } else { FrameKind::Program },
         ..Frame::default()
     };
     Some(Shown { frame, note: None })
+}
+
+/// `class` is as `of_type` gives it.
+pub fn is_library(class: &str) -> bool {
+    LIBRARIES.iter().any(|package| class.starts_with(package))
 }
 
 /// `[B` is `byte[]`.

@@ -1,80 +1,63 @@
-//! Reads a code object of CPython 3.11: its name, its file and its lines.
+//! Reads a code object: its name, its file and its lines.
 
-use crate::{
-    profile::Name,
-    runtimes::{
-        SourceCode,
-        interpreter::{MAX_CODE_BYTES, MAX_TEXT_BYTES, Remote},
-    },
+use gcprobe_ebpf::{FrameLayout, SourceFrame};
+
+use super::{
+    layout::{Layout, Version},
+    lines,
+};
+use crate::runtimes::{
+    SourceCode,
+    interpreter::{MAX_CODE_BYTES, Remote},
 };
 
-const OBJECT_TYPE: u16 = 8;
-const OBJECT_LENGTH: u16 = 16;
-const BYTES_CONTENTS: u16 = 32;
-const STRING_STATE: u16 = 32;
-const STRING_ASCII_CONTENTS: u16 = 48;
-const STRING_CONTENTS: u16 = 72;
-const CODE_FIRST_LINE: u16 = 72;
-const CODE_FILE: u16 = 112;
-const CODE_QUALIFIED_NAME: u16 = 128;
-pub const CODE_LINES: u16 = 136;
-pub const CODE_INSTRUCTIONS: u16 = 184;
 const INSTRUCTION_BYTES: u64 = 2;
+/// One for each thread that has run the code.
+const MAX_COPIES: u64 = 1 << 16;
 
-const STRING_IS_COMPACT: u32 = 1 << 5;
-const STRING_IS_ASCII: u32 = 1 << 6;
-
-pub fn read(code: Remote, code_type: u64, stamp: u64) -> Option<SourceCode> {
-    code.word(OBJECT_TYPE).filter(|&its_type| its_type == code_type)?;
-    let table = code.follow(CODE_LINES).filter(|table| table.1 == stamp)?;
-    let table = table.bytes(BYTES_CONTENTS, table.word(OBJECT_LENGTH)?, MAX_CODE_BYTES)?;
-    let start = code.1.checked_add(CODE_INSTRUCTIONS.into())?;
-    let end = start.checked_add(code.word(OBJECT_LENGTH)?.checked_mul(INSTRUCTION_BYTES)?)?;
-    let lines = lines(&table, code.half_word(CODE_FIRST_LINE)?);
-    Some(SourceCode {
-        function: string(code.follow(CODE_QUALIFIED_NAME)?)?,
-        file: string(code.follow(CODE_FILE)?)?,
-        // A frame that has not started is one before its first instruction.
-        positions: start - INSTRUCTION_BYTES..=end,
-        lines: lines.map(|(at, line)| (start + at * INSTRUCTION_BYTES, line)).collect(),
-    })
+pub fn read(code: Remote, frame: SourceFrame, layout: &Layout) -> Option<SourceCode> {
+    let Layout { code: fields, objects, version, .. } = *layout;
+    match &*objects.type_name(code.follow(objects.class)?)? {
+        "code" => {}
+        // The frame with which C enters the interpreter.
+        "NoneType" => {
+            let (function, file) = Default::default();
+            return Some(SourceCode { function, file, positions: 0..=u64::MAX, lines: Vec::new() });
+        }
+        _ => return None,
+    }
+    let table = code.follow(fields.lines).filter(|table| table.1 == frame.stamp)?;
+    let table = table.bytes(objects.bytes_contents, table.word(objects.length)?, MAX_CODE_BYTES)?;
+    let first_line = code.half_word(fields.first_line)?;
+    let (positions, lines) = if version < Version(3, 11) {
+        // A frame of 3.9 counts in bytes, and one of 3.10 in instructions.
+        let (lines, step) = match version {
+            Version(3, 9) => (lines::of_3_9(&table, first_line), INSTRUCTION_BYTES),
+            _ => (lines::of_3_10(&table, first_line), 1),
+        };
+        (0..=MAX_CODE_BYTES, place(lines, FrameLayout::INDEX_BIAS.into(), step))
+    } else {
+        let bytes = code.word(objects.length)?.checked_mul(INSTRUCTION_BYTES)?;
+        let start = instructions(code, frame.position, bytes, layout)?;
+        // A frame that has not started may be one before its first instruction.
+        let positions = start.checked_sub(INSTRUCTION_BYTES)?..=start.checked_add(bytes)?;
+        (positions, place(lines::since_3_11(&table, first_line), start, INSTRUCTION_BYTES))
+    };
+    let text = |field| objects.string(code.follow(field)?);
+    Some(SourceCode { function: text(fields.name)?, file: text(fields.file)?, positions, lines })
 }
 
-/// Its characters are 1, 2 or 4 bytes wide.
-fn string(object: Remote) -> Option<Name> {
-    let state = object.half_word(STRING_STATE).filter(|state| state & STRING_IS_COMPACT != 0)?;
-    let width = Some(state >> 2 & 7).filter(|width| width.is_power_of_two())?;
-    let at = if state & STRING_IS_ASCII != 0 { STRING_ASCII_CONTENTS } else { STRING_CONTENTS };
-    let length = object.word(OBJECT_LENGTH)?.checked_mul(width.into())?;
-    let bytes = object.bytes(at, length, MAX_TEXT_BYTES)?;
-    let characters = bytes.chunks(width as usize).map(|character| {
-        let number = character.iter().rfold(0, |high, &byte| high << 8 | u32::from(byte));
-        char::from_u32(number).unwrap_or(char::REPLACEMENT_CHARACTER)
-    });
-    Some(characters.collect::<String>().into())
+fn place(lines: lines::Lines, start: u64, step: u64) -> lines::Lines {
+    lines.into_iter().map(|(index, line)| (start.saturating_add(index * step), line)).collect()
 }
 
-/// Each entry's first instruction and its line. Only an entry's first byte has the top bit set:
-/// it holds the entry's form and how many instructions it covers.
-fn lines(table: &[u8], first_line: u32) -> impl Iterator<Item = (u64, Option<u32>)> {
-    let (mut at, mut line) = (0, first_line);
-    table.chunk_by(|_, next| next & 0x80 == 0).map(move |entry| {
-        let form = entry[0] >> 3 & 15;
-        line = line.wrapping_add_signed(match form {
-            10..=12 => i32::from(form) - 10,
-            13 | 14 => signed_number(&entry[1..]),
-            _ => 0,
-        });
-        let first = at;
-        at += u64::from(entry[0] & 7) + 1;
-        (first, Some(line).filter(|&line| form != 15 && line > 0))
-    })
-}
-
-/// Six bits a byte, least first, for as long as the seventh is set. The lowest bit is the sign.
-fn signed_number(bytes: &[u8]) -> i32 {
-    let length = bytes.iter().position(|byte| byte & 0x40 == 0).map_or(0, |last| last + 1);
-    let number = bytes[..length].iter().rfold(0, |high, byte| high << 6 | u32::from(byte & 0x3f));
-    let size = (number >> 1) as i32;
-    if number & 1 == 0 { size } else { -size }
+/// The start of the bytecode, or of the copy of it that has the position.
+fn instructions(code: Remote, position: u64, bytes: u64, layout: &Layout) -> Option<u64> {
+    let copy = || {
+        let array = code.follow(Some(layout.code.copies).filter(|&at| at != 0)?)?;
+        let starts = array.bytes(8, array.word(0)?.checked_mul(8)?, 8 * MAX_COPIES)?;
+        let mut starts = starts.as_chunks().0.iter().copied().map(u64::from_le_bytes);
+        starts.find(|&start| position.wrapping_sub(start) < bytes)
+    };
+    copy().or(code.1.checked_add(layout.code.instructions.into()))
 }

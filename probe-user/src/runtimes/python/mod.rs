@@ -1,151 +1,101 @@
-//! CPython: the cycle collector, and Python frames for whatever reaches malloc. pymalloc is inlined
-//! into its callers and reuses freed blocks at once, so no point in it sees a fair sample.
+//! CPython: the cycle collector, its own allocators for objects, and Python frames for those and for
+//! whatever reaches malloc.
 
 mod code;
+mod collector;
+mod debug_offsets;
+pub mod layout;
+mod lines;
+mod objects;
+mod pools;
+mod references;
 
 use std::sync::Arc;
 
-use gcprobe_ebpf::{FrameLayout, Hops, Register, SourceFrame, Walker};
+use gcprobe_ebpf::Walker;
 
+use self::{
+    collector::{COLLECT, Collector, ON_REQUEST},
+    layout::Layout,
+    references::References,
+};
 use super::{interpreter::Remote, *};
-use crate::{profile::Accuracy, target::Process};
+use crate::profile;
 
-/// The version that the offsets here and in `code` are for.
-const VERSION: [u8; 2] = [3, 11];
 const RUNTIME: &str = "_PyRuntime";
-const RUNTIME_MAIN_INTERPRETER: u16 = 48;
-const RUNTIME_THREAD: u16 = 576;
-const THREAD_INTERPRETER: u16 = 16;
-const THREAD_LOOP: u16 = 56;
-const INTERPRETER_THREADS: u16 = 16;
-const INTERPRETER_COLLECTS: u16 = 660;
-/// The youngest generation's threshold, and then its count.
-const INTERPRETER_YOUNG: u16 = 688;
 
-/// The root is `_PyRuntime`, and the anchor is the `_PyCFrame` of the innermost loop.
-const FRAMES: FrameLayout = FrameLayout {
-    running_thread: Hops::new([RUNTIME_THREAD]),
-    first_thread: Hops::new([RUNTIME_MAIN_INTERPRETER, INTERPRETER_THREADS]),
-    next_thread: 8,
-    state: Hops::new([]),
-    anchor: THREAD_LOOP,
-    frame: Hops::new([THREAD_LOOP, 8]),
-    caller: 48,
-    frame_bytes: 0,
-    block: 0,
-    block_words: 0,
-    code: 32,
-    position: 56,
-    stamp: code::CODE_LINES,
-    padding: [0; 3],
-};
-
-/// Functions, and offsets that their code must have.
-const EVIDENCE: &[(&str, &[u16])] = &[
-    ("PyThreadState_GetFrame", &[THREAD_LOOP, FRAMES.code, code::CODE_INSTRUCTIONS]),
-    ("PyInterpreterState_ThreadHead", &[INTERPRETER_THREADS]),
-    ("PyGC_IsEnabled", &[THREAD_INTERPRETER, INTERPRETER_COLLECTS]),
-];
-
-const PYMALLOC_NOTE: &str = "Python serves requests of up to 512 bytes from its own pools, which \
-    can't be seen: that is most objects. Start it with PYTHONMALLOC=malloc to see them too.";
-
-const BEGIN: &str = "begin";
-const GENERATIONS: [&str; 3] = ["generation 0", "generation 1", "generation 2"];
-
-/// The variable at that offset in the running interpreter.
-macro_rules! interpreter {
-    ($field:expr) => {
-        Value::Variable(RUNTIME, &[RUNTIME_THREAD as i32, THREAD_INTERPRETER as i32, $field as i32])
-    };
-}
-
-static PAUSES: Pauses = Pauses {
-    markers: &[
-        Marker::new(
-            Signal::Begin(None),
-            Tap::usdt("python:gc__start").or_entry("gc_collect_main").with_stack().reading(&[
-                Value::Argument(0),
-                Value::Register(Register::ARGUMENTS[1]),
-                interpreter!(INTERPRETER_COLLECTS),
-                interpreter!(INTERPRETER_YOUNG),
-            ]),
-        )
-        .describing(generation)
-        .named(BEGIN),
-        Marker::new(Signal::End(None), Tap::usdt("python:gc__done").or_exits("gc_collect_main")),
-    ],
-    is_per_thread: true,
-};
-
-/// It is the note's first argument. The function has it second, after an address. From 3.13 the
-/// function may be left to choose one, and then may return without collecting.
-fn generation(seen: &Seen) -> Detail {
-    let name = |number: u64| GENERATIONS.get(number as usize);
-    let name = name(seen.values[0]).or(name(seen.values[1] & u64::from(u32::MAX)));
-    let accuracy = if name.is_some() { Accuracy::Exact } else { Accuracy::Estimate };
-    Detail { kind: name.map(|&name| name.into()), accuracy, ..Detail::default() }
-}
+const POOLS_NOTE: &str = "Python's own pools, which hold most objects, are not probed under --leaks, \
+    or with a --min-size over 512. With PYTHONMALLOC=malloc those objects come from malloc instead.";
 
 pub static PYTHON: Runtime = Runtime {
     name: "python",
     marks: &[Mark::Symbol("Py_GetVersion")],
-    hidden: &[Hidden { function: "gc_collect_main", clues: &[Clue::Holds("python:gc__start")] }],
-    probes: &[Probe::new("gc_collect_main", Role::Pauses(&PAUSES)).needed_for("collections")],
+    hidden: collector::HIDDEN,
+    probes: &[
+        Probe::new(COLLECT, Role::Pauses(&collector::PAUSES)).needed_for("collections"),
+        Probe::new(profile::Probe::EVERY_OBJECT, Role::Inlined(&pools::POOLS))
+            .needed_for("small objects"),
+    ],
     parts: &[
-        Part { functions: &["gc_collect_main"], work: Work::Collecting(None) },
+        Part { functions: &[COLLECT, "collect", "_PyGC_Collect"], work: Work::Collecting(None) },
+        Part {
+            functions: &[ON_REQUEST, "gc_collect_impl", "PyGC_Collect"],
+            work: Work::CollectingOnRequest,
+        },
         Part { functions: &["*"], work: Work::Interpreting },
     ],
     inspector: Some(inspector),
     advice: Advice {
+        leak: "Look for a global, a cache or a list of callbacks that keeps old objects alive.",
         thrash: "Or raise gc.set_threshold(), and call gc.freeze() once long-lived data is loaded.",
         explicit_collections: "Remove the gc.collect() call: the collector runs by itself when it needs to.",
+        long_pauses: "Call gc.freeze() once long-lived data is loaded, so that full collections skip it. Cycles among frozen objects are never freed.",
         ..Advice::NONE
     },
-    ..Runtime::EMPTY
 };
 
-struct Python {
-    runtime: u64,
-    code_type: u64,
+/// Whether it is the function that runs Python frames, or a part of that.
+pub fn is_loop(function: &str) -> bool {
+    function.starts_with("_PyEval_EvalFrameDefault")
 }
 
-fn inspector(module: &Arc<Module>, bias: u64) -> Box<dyn Inspector> {
-    let version = module.numbers("Py_Version").map(|[number]| number.to_be_bytes());
-    let is_known = version.is_some_and(|version| version.starts_with(&VERSION));
-    let variable = |symbol| Some(module.address_of(symbol)?.wrapping_add(bias));
-    match (variable(RUNTIME), variable("PyCode_Type")) {
-        (Some(runtime), Some(code_type)) if is_known && module.confirms(EVIDENCE) => {
-            Box::new(Python { runtime, code_type })
+fn inspector(module: &Arc<Module>, bias: u64) -> Inspector {
+    let runtime = module.address_of(RUNTIME).unwrap_or(0).wrapping_add(bias);
+    let layout = match Layout::confirmed(module) {
+        Ok(layout) => layout,
+        Err(reason) => {
+            let note = format!(
+                "{reason}, so stacks have no Python frames, objects have no types, and collections \
+                 are not checked against its own count."
+            );
+            let pauses = Some(shared(collector::Unchecked) as _);
+            return Inspector { pauses, ..Inspector::unsupported(note) };
         }
-        _ => Box::new(Noting(format!(
-            "The structures of this Python{} are not known, only those of {}.{}, so stacks have no \
-             Python frames. {PYMALLOC_NOTE}",
-            version.map(|[major, minor, ..]| format!(" {major}.{minor}")).unwrap_or_default(),
-            VERSION[0],
-            VERSION[1],
-        ))),
+    };
+    let collector = shared(Collector::new(runtime, &layout));
+    Inspector {
+        counters: Some(collector.clone()),
+        pauses: Some(collector),
+        blocks: Some(shared(objects::Types::new(layout.objects))),
+        objects: Some(Arc::new(References::new(module, bias, &layout))),
+        frames: Some(FrameReader::Interpreted(
+            Walker { root: runtime, layout: layout.frames },
+            Box::new(move |process, frame| code::read(Remote(process, frame.code), frame, &layout)),
+        )),
+        ..notes(module)
     }
 }
 
-impl Inspector for Python {
-    fn walker(&self) -> Option<Walker> {
-        Some(Walker { root: self.runtime, layout: FRAMES })
-    }
-
-    fn source_code(&mut self, process: &Process, frame: SourceFrame) -> Option<SourceCode> {
-        code::read(Remote(process, frame.code), self.code_type, frame.stamp)
-    }
-
-    /// The collector starts by itself only when the youngest generation is over its threshold.
-    fn describe(&mut self, marker: &Marker, seen: &Seen, detail: &mut Detail) {
-        if let (BEGIN, [_, _, collects, young, ..]) = (marker.name, seen.values) {
-            let (threshold, count) = (young as i32, (young >> 32) as i32);
-            detail.explicit = Some(collects as u32 == 0 || threshold == 0 || count <= threshold);
-        }
-    }
-
-    fn notes(&mut self) -> Vec<String> {
-        vec![PYMALLOC_NOTE.into()]
+fn notes(module: &Module) -> Inspector {
+    let mut pools = module.probes.iter().filter(|it| matches!(it.probe.role, Role::Inlined(_)));
+    if module.starts(ON_REQUEST).is_empty() {
+        Inspector::unsupported(format!(
+            "gc.collect() was not found in {}, so its collections count as automatic ones.",
+            module.binary.file_name()
+        ))
+    } else if pools.any(|located| located.traps.is_empty()) {
+        Inspector::with_note(POOLS_NOTE.into())
+    } else {
+        Inspector::default()
     }
 }

@@ -1,201 +1,235 @@
-//! Gives meaning to what the probes read in one Ruby process, if its version is the known one.
+//! Reads one Ruby process, and checks what was learnt from its code against its memory.
 
 use std::sync::Arc;
 
-use gcprobe_ebpf::{SourceFrame, Walker};
+use gcprobe_ebpf::Walker;
 use rustc_hash::FxHashMap;
 
-use super::{BEGIN, END, MARK, SWEEP, VM, layout::*, objects};
+use super::{
+    Misfit,
+    ages::Ages,
+    allocator::{Objspace, Refills},
+    collections::{self, Collector},
+    frames::Frames,
+    header::Headers,
+    heap::{Page, Tally, page_bytes},
+    objects::{NamePlace, Strings, is_class},
+    version,
+};
 use crate::{
-    profile::{Collection, Name, Phase},
+    profile::Name,
     runtimes::{
-        Batch, Detail, Inspector, Marker, Module, Noting, Seen, SourceCode, Weight,
-        interpreter::Remote,
+        Batch, CounterReader, Counters, FrameReader, HookHit, Inspector, Module, NoteSource,
+        RefillReader, Shared, interpreter::Remote, shared,
     },
     target::Process,
 };
 
-const MAX_CLASSES: usize = 50_000;
+/// How long the pools' rates and the names of classes hold. A class may be freed or moved.
+const FRESH_FOR_NS: u64 = 20_000_000;
+/// A Ruby that has made this many objects of the smallest size has set itself up.
+const STARTED_OBJECTS: u64 = 5000;
 
-/// The bits of the reason for a collection.
-const MAJOR: u64 = 0xff;
-const EXPLICIT: u64 = 0xc00;
-const CAUSES: [(u64, &str); 5] = [
-    (0x100, "newobj"),
-    (0x200, "malloc"),
-    (0x400, "GC.start"),
-    (0x800, "rb_gc"),
-    (0x1000, "stress"),
-];
-/// The bits of the collector's flags that say what it is doing, and their value while it marks.
-const MARKING: (u64, u64) = (3, 1);
+const FRAMES: &str = "Ruby frames";
+const OBJECTS: &str = "objects";
+const CLASSES: &str = "classes";
+const TOTALS: &str = "totals of objects";
+const STEPS: &str = "steps between collections";
 
-const STEPS_NOTE: &str = "Ruby sweeps, and sometimes marks, in short steps between collections. \
-    Each collection's steps are shown added up, as one further pause.";
+pub fn new(module: &Arc<Module>, bias: u64) -> Inspector {
+    let version = version(&module.binary);
+    let objspace = match collections::objspace(&module.binary) {
+        Ok(objspace) => objspace,
+        Err(misfit) => {
+            return Inspector::unsupported(sentence(version, "objects and frames", misfit));
+        }
+    };
+    let strings = Strings { are_packed: version < [3, 2] };
+    let frames = Frames::find(&module.binary, strings);
+    let misfits = [
+        frames.err().map(|misfit| (FRAMES, misfit)),
+        objspace.objects.is_none().then_some((TOTALS, "its allocator shows no count of objects")),
+        objspace.clocks.is_empty().then_some((STEPS, "its collector shows no clock")),
+    ];
+    let vm_variable = bias.wrapping_add_signed(objspace.path.hops[0]);
+    let takings = Refills::find(&module.binary).map_or(Vec::new(), |it| it.sites);
+    let free_list = takings.iter().find_map(|it| u64::try_from(it.free_list?).ok());
+    let count = objspace.field(objspace.count);
+    let ages = free_list.map(|free_list| Arc::new(Ages { version, bias, count, free_list }) as _);
+    let collector = shared(Collector::new(version));
+    let vm = shared(Vm {
+        module: module.clone(),
+        bias,
+        version,
+        vm_variable,
+        objspace,
+        strings,
+        frames: frames.ok(),
+        collector: collector.clone(),
+        misfits: misfits.into_iter().flatten().collect(),
+        tally: None,
+        name_place: None,
+        has_started: false,
+        is_checked: false,
+        headers: Headers::default(),
+        classes: FxHashMap::default(),
+        fresh_until_ns: 0,
+    });
+    Inspector {
+        counters: Some(vm.clone()),
+        pauses: Some(collector),
+        refills: Some(vm.clone()),
+        objects: ages,
+        frames: frames.ok().map(|frames| {
+            FrameReader::Interpreted(
+                Walker { root: vm_variable, layout: frames.layout() },
+                Box::new(move |process, it| frames.method(Remote(process, it.code), it.stamp)),
+            )
+        }),
+        notes: Some(vm),
+        ..Inspector::default()
+    }
+}
 
-struct Ruby {
+fn sentence([major, minor]: [u32; 2], what: &str, misfit: Misfit) -> String {
+    format!("The {what} of this Ruby {major}.{minor} are not seen: {misfit}.")
+}
+
+struct Vm {
+    module: Arc<Module>,
+    bias: u64,
+    version: [u32; 2],
     vm_variable: u64,
-    object_class_variable: u64,
-    knows_collections: bool,
-    name_key: Option<u64>,
-    /// By address and serial number.
-    classes: FxHashMap<(u64, u64), Name>,
-    /// Ruby's count of objects, as far as refills have stood for them.
-    explained: u64,
-    /// How many came from the last page that was seen to run out.
-    page_objects: u64,
+    objspace: Objspace,
+    strings: Strings,
+    frames: Option<Frames>,
+    collector: Shared<Collector>,
+    /// What can't be seen, and why.
+    misfits: Vec<(&'static str, Misfit)>,
+    tally: Option<Tally>,
+    name_place: Option<NamePlace>,
     has_started: bool,
-    current: Cycle,
-    previous: Option<Cycle>,
-    has_shown_steps: bool,
+    is_checked: bool,
+    headers: Headers,
+    classes: FxHashMap<u64, Name>,
+    fresh_until_ns: u64,
 }
 
-/// One collection, with Ruby's count of collections and of their time as it began.
-#[derive(Clone, Copy, Default)]
-struct Cycle {
-    number: u64,
-    time_before_ns: u64,
-    pause_ns: u64,
-    marks_on: bool,
-}
-
-pub fn new(module: &Arc<Module>, bias: u64) -> Box<dyn Inspector> {
-    let version = module.numbers("ruby_api_version").unwrap_or_default();
-    let variable = |symbol| Some(module.address_of(symbol)?.wrapping_add(bias));
-    match (variable(VM), variable("rb_cObject")) {
-        (Some(vm_variable), Some(object_class_variable))
-            if version == VERSION && module.confirms(EVIDENCE) =>
-        {
-            Box::new(Ruby {
-                vm_variable,
-                object_class_variable,
-                knows_collections: module.confirms(COLLECTION_EVIDENCE),
-                name_key: None,
-                classes: FxHashMap::default(),
-                explained: 0,
-                page_objects: SLOTS_PER_PAGE,
-                has_started: false,
-                current: Cycle::default(),
-                previous: None,
-                has_shown_steps: false,
-            })
-        }
-        _ => Box::new(Noting(format!(
-            "The structures of this Ruby {}.{} are not known, only those of {}.{}. Its objects, \
-             its Ruby frames and the steps between its collections are not seen.",
-            version[0], version[1], VERSION[0], VERSION[1]
-        ))),
-    }
-}
-
-impl Ruby {
-    /// Zero until Ruby has started, and `None` once it has shut down.
-    fn objspace(&mut self, process: &Process, field: u16) -> Option<u64> {
-        let vm = Remote(process, self.vm_variable).follow(0)?;
-        self.has_started |= vm.1 != 0;
-        if !self.has_started { Some(0) } else { vm.follow(VM_OBJSPACE)?.word(field) }
-    }
-
-    fn class_name(&mut self, class: Remote, serial: u64) -> Name {
-        if self.classes.len() >= MAX_CLASSES {
-            self.classes.clear();
-        }
-        let object_class = Remote(class.0, self.object_class_variable);
-        self.name_key = self.name_key.or_else(|| objects::name_key(object_class.follow(0)?));
-        let name = || {
-            class.word(CLASS_SERIAL).filter(|&now| now == serial)?;
-            objects::class_name(class, self.name_key?)
+impl Vm {
+    fn find_names(&mut self, process: &Process) -> Option<NamePlace> {
+        let class = |symbol| {
+            Remote(process, self.module.address_of(symbol)?.wrapping_add(self.bias)).follow(0)
         };
-        let entry = self.classes.entry((class.1, serial));
-        entry.or_insert_with(|| name().unwrap_or_else(|| "(unnamed class)".into())).clone()
-    }
-}
-
-impl Inspector for Ruby {
-    fn walker(&self) -> Option<Walker> {
-        Some(Walker { root: self.vm_variable, layout: FRAMES })
+        let known = || Some([(class("rb_cObject")?, "Object"), (class("rb_cString")?, "String")]);
+        self.name_place = self.name_place.or_else(|| NamePlace::find(self.strings, known()?));
+        self.name_place
     }
 
-    fn source_code(&mut self, process: &Process, frame: SourceFrame) -> Option<SourceCode> {
-        objects::method(Remote(process, frame.code), frame.stamp)
-    }
-
-    fn describe(&mut self, marker: &Marker, seen: &Seen, detail: &mut Detail) {
-        match (marker.name, seen.values) {
-            _ if !self.knows_collections => {}
-            (BEGIN, [reason, objects, number, time_before_ns, ..]) => {
-                self.current = Cycle { number, time_before_ns, ..Cycle::default() };
-                let cause = CAUSES.iter().find(|&&(bit, _)| reason & bit != 0);
-                detail.kind = Some(if reason & MAJOR != 0 { "major" } else { "minor" }.into());
-                detail.cause = cause.map(|&(_, cause)| cause.into());
-                detail.explicit = Some(reason & EXPLICIT != 0);
-                detail.allocated = objects.checked_mul(SLOT_BYTES);
-            }
-            (END, [flags, pages, ..]) => {
-                self.current.marks_on = flags & MARKING.0 == MARKING.1;
-                detail.heap_bytes = pages.checked_mul(SLOTS_PER_PAGE * SLOT_BYTES);
-            }
-            _ => {}
+    fn check(&mut self, vm: Remote) {
+        self.is_checked = true;
+        let results = [
+            (self.frames.is_none_or(|it| it.fit(vm)), FRAMES, "its main thread has another layout"),
+            (self.find_names(vm.0).is_some(), CLASSES, "the class Object does not hold its name"),
+            (self.tally.is_some(), TOTALS, "its pools of slots have another layout"),
+        ];
+        // A process that is ending fits nothing.
+        let is_alive = Remote(vm.0, self.vm_variable).word(0) == Some(vm.1);
+        for (_, what, misfit) in results.into_iter().filter(|(fits, ..)| is_alive && !fits) {
+            self.admit(what, misfit);
         }
     }
 
-    /// What Ruby's clock has gained between two collections, beyond the first one's pause, was
-    /// spent in that one's steps.
-    fn complete(&mut self, collection: &mut Collection) -> Option<Collection> {
-        let phase = |name: &str, duration_ns| Phase { name: name.into(), duration_ns };
-        let marked_ns = collection.phases.iter().find(|phase| &*phase.name == MARK)?.duration_ns;
-        let swept_ns = collection.pause_ns.saturating_sub(marked_ns);
-        collection.phases.extend((swept_ns > 0).then(|| phase(SWEEP, swept_ns)));
-
-        let current = Cycle { pause_ns: collection.pause_ns, ..self.current };
-        let previous = self.previous.replace(current)?;
-        let gained_ns = current.time_before_ns.saturating_sub(previous.time_before_ns);
-        let pause_ns = gained_ns.saturating_sub(previous.pause_ns);
-        if current.number.wrapping_sub(previous.number) != 1 || pause_ns == 0 {
-            return None;
+    fn admit(&mut self, what: &'static str, misfit: Misfit) {
+        if self.misfits.iter().all(|&(known, _)| known != what) {
+            self.misfits.push((what, misfit));
         }
-        self.has_shown_steps = true;
-        let name = if previous.marks_on { "incremental mark and sweep" } else { SWEEP };
-        Some(Collection {
-            runtime: collection.runtime,
-            thread: collection.thread,
-            start_ns: collection.start_ns.saturating_sub(pause_ns),
-            pause_ns,
-            kind: Some("steps".into()),
-            phases: vec![phase(name, pause_ns)],
-            ..Collection::default()
+    }
+
+    fn class_name(&mut self, class: Remote) -> Option<Name> {
+        if let Some(name) = self.classes.get(&class.1) {
+            return Some(name.clone());
+        }
+        let name = match is_class(class) {
+            true => self.name_place?.read(self.strings, class).unwrap_or("(unnamed class)".into()),
+            // The interpreter's caches and environments have other things there.
+            false => "(internal)".into(),
+        };
+        Some(self.classes.entry(class.1).or_insert(name).clone())
+    }
+
+    fn read_counters(&mut self, process: &Process) -> Option<Counters> {
+        let objspace = self.objspace.path.value(self.bias, |address| process.word(address));
+        let objspace = Remote(process, objspace.filter(|&address| address != 0)?);
+        self.has_started = true;
+        let field = |offset: i64| objspace.word(offset.try_into().ok()?);
+        let collections = field(self.objspace.count)?;
+        if !self.is_checked {
+            if self.tally.is_none() {
+                self.tally = Tally::find(objspace, &self.objspace, self.version);
+            }
+            if collections > 0 || self.objspace.objects.and_then(field) > Some(STARTED_OBJECTS) {
+                self.check(Remote(process, self.vm_variable).follow(0)?);
+            }
+        }
+        let clocks = &self.objspace.clocks;
+        let pause_ns = clocks.iter().try_fold(0u64, |sum, &clock| sum.checked_add(field(clock)?));
+        let pages = field(self.objspace.pages_at_start()).filter(|&pages| pages > 0);
+        Some(Counters {
+            allocated_bytes: self.tally.as_mut().and_then(|it| it.read(objspace, collections)),
+            collections: Some(collections),
+            pause_ns: pause_ns.filter(|_| !clocks.is_empty()),
+            heap_bytes: pages.and_then(|pages| pages.checked_mul(page_bytes(self.version))),
         })
     }
+}
 
-    fn weigh(&mut self, seen: &Seen, batch: &mut Batch) {
-        let [class, serial, flags, ractor, free_list, objects] = seen.values;
-        let takes_page = ractor != 0 && free_list == 0;
-        if takes_page {
-            // More than a page's worth means that refills went unseen; this one is much like the last.
-            let since = objects.wrapping_sub(std::mem::replace(&mut self.explained, objects));
-            self.page_objects = Some(since)
-                .filter(|it| (1..=SLOTS_PER_PAGE).contains(it))
-                .unwrap_or(self.page_objects);
-        } else {
-            self.explained = self.explained.wrapping_add(1);
+impl CounterReader for Vm {
+    /// Zero until Ruby has started, and `None` once it has shut down.
+    fn counters(&mut self, process: &Process) -> Counters {
+        self.read_counters(process).unwrap_or_else(|| {
+            let zero = (!self.has_started && process.word(self.vm_variable).is_some()).then_some(0);
+            Counters {
+                allocated_bytes: self.objspace.objects.and(zero),
+                collections: zero,
+                pause_ns: self.objspace.clocks.first().and(zero),
+                heap_bytes: None,
+            }
+        })
+    }
+}
+
+impl RefillReader for Vm {
+    fn weigh(&mut self, hit: &HookHit) -> Option<Batch> {
+        let Some(page) = Page::new(hit.values[0], page_bytes(self.version)) else {
+            self.admit(OBJECTS, "its pages have another layout");
+            return None;
+        };
+        if hit.at_ns >= self.fresh_until_ns {
+            self.fresh_until_ns = hit.at_ns + FRESH_FOR_NS;
+            self.classes.clear();
+            self.read_counters(hit.process);
         }
-        batch.weight = Weight::Bytes(SLOT_BYTES * if takes_page { self.page_objects } else { 1 });
-        batch.type_name = Some(match class == 0 || objects::is_internal(flags) {
-            true => "(internal)".into(),
-            false => self.class_name(Remote(seen.process, class), serial),
-        });
+        let slots = self.tally.as_mut().map_or(page.free_slots, |tally| tally.slots_used(page));
+        let class = self.headers.class(&self.module.binary, self.bias, hit);
+        Some(Batch {
+            bytes: slots * page.slot_bytes,
+            object_bytes: page.slot_bytes,
+            type_name: class.and_then(|class| self.class_name(Remote(hit.process, class))),
+            ..Batch::default()
+        })
+    }
+}
+
+impl NoteSource for Vm {
+    fn notes(&self) -> Vec<String> {
+        self.collector.borrow().notes().into_iter().chain(self.unsupported()).collect()
     }
 
-    fn allocated_bytes(&mut self, process: &Process) -> Option<u64> {
-        self.objspace(process, OBJSPACE_OBJECTS)?.checked_mul(SLOT_BYTES)
-    }
-
-    fn heap_bytes(&mut self, process: &Process) -> Option<u64> {
-        let pages = self.objspace(process, OBJSPACE_PAGES).filter(|_| self.knows_collections)?;
-        pages.checked_mul(SLOTS_PER_PAGE * SLOT_BYTES)
-    }
-
-    fn notes(&mut self) -> Vec<String> {
-        self.has_shown_steps.then(|| STEPS_NOTE.into()).into_iter().collect()
+    fn unsupported(&self) -> Option<String> {
+        let endless = self.collector.borrow().misses_ends();
+        let endless = endless.then_some(("collections", "they end in an unknown way"));
+        let misfits = self.misfits.iter().copied().chain(endless);
+        let sentences = misfits.map(|(what, why)| sentence(self.version, what, why));
+        sentences.reduce(|all, next| format!("{all} {next}"))
     }
 }

@@ -1,129 +1,108 @@
-//! Reads Ruby's own objects: strings, the names of classes, and compiled methods.
+//! Reads Ruby's own objects: strings, and the names of classes.
 
-use super::layout::*;
 use crate::{
     profile::Name,
-    runtimes::{
-        SourceCode,
-        interpreter::{MAX_CODE_BYTES, MAX_TEXT_BYTES, Remote},
-    },
+    runtimes::interpreter::{MAX_TEXT_BYTES, Remote},
 };
 
-const TYPE_MASK: u64 = 0x1f;
+pub const TYPE_MASK: u64 = 0x1f;
 const CLASS: u64 = 0x02;
 const STRING: u64 = 0x05;
-const ARRAY: u64 = 0x07;
-const INTERNAL: u64 = 0x1a;
+pub const ARRAY: u64 = 0x07;
+
+/// What follows an object's header.
+pub const CONTENTS: u16 = 16;
+const STRING_BYTES: u16 = 24;
 const STRING_IS_OUTSIDE: u64 = 1 << 13;
 const STRING_LENGTH_SHIFT: u32 = 14;
-/// The bits of an internal object's flags that tell its kind, and those of a compiled method.
-const ISEQ: (u64, u64) = (0xf << 12 | TYPE_MASK, 7 << 12 | INTERNAL);
 
-/// An entry of a table is a hash, a key and a value.
-const ENTRY_BYTES: usize = 24;
-const MAX_TABLE_BYTES: u64 = 1 << 16;
+const MAX_CLASS_BYTES: u16 = 320;
+/// How many of a class's variables are searched for its name.
+const MAX_VARIABLES: u16 = 32;
+/// The same in an array, whose length is not known. A `Struct` has three before its name.
+const MAX_BEFORE_NAME: u16 = 5;
+/// From a class to its table of variables, whose entries are a hash, a key and a value.
+const TABLE: [u16; 3] = [24, 8, 48];
+const ENTRY_BYTES: u16 = 24;
 
-/// An entry of a method's lines is a line, a node and the events that begin there.
-const LINE_BYTES: usize = 12;
-const BEGINS_STATEMENT: u32 = 1;
-/// The index of those entries holds 7-bit ranks for the first positions, nine to a word, and then
-/// blocks with one bit for each position.
-const RANKED_POSITIONS: u64 = 54;
-const RANK_WORDS: u64 = 6;
-const BLOCK_POSITIONS: u64 = 512;
-const BLOCK_WORDS: u64 = 10;
-const BLOCK_HEAD_WORDS: u64 = 2;
-
-/// The interpreter's caches and environments, which have no class.
-pub fn is_internal(flags: u64) -> bool {
-    flags & TYPE_MASK == INTERNAL
+pub fn flags_if(object: Remote, kind: u64) -> Option<u64> {
+    object.word(0).filter(|flags| object.1.is_multiple_of(8) && flags & TYPE_MASK == kind)
 }
 
-fn flags_if(object: Remote, kind: u64) -> Option<u64> {
-    object.word(0).filter(|flags| flags & TYPE_MASK == kind)
+pub fn is_class(object: Remote) -> bool {
+    flags_if(object, CLASS).is_some()
 }
 
-fn string(object: Remote) -> Option<Name> {
-    let flags = flags_if(object, STRING)?;
-    let bytes = match flags & STRING_IS_OUTSIDE {
-        0 => object.bytes(EMBEDDED, flags >> STRING_LENGTH_SHIFT & 0x1f, MAX_TEXT_BYTES),
-        _ => object.follow(STRING_BYTES)?.bytes(0, object.word(EMBEDDED)?, MAX_TEXT_BYTES),
-    };
-    Some(String::from_utf8_lossy(&bytes?).into())
+#[derive(Clone, Copy)]
+pub struct Strings {
+    /// Before 3.2 a short string has its length in its flags, and its bytes right after the header.
+    pub are_packed: bool,
 }
 
-/// The keys and values of a class's own variables.
-fn variables(class: Remote<'_>) -> Option<Vec<(u64, Remote<'_>)>> {
-    flags_if(class, CLASS)?;
-    let table = class.follow(CLASS_EXTENSION)?.follow(EXTENSION_VARIABLES)?;
-    let length = table.word(TABLE_BOUND)?.checked_mul(ENTRY_BYTES as u64)?;
-    let entries = table.follow(TABLE_ENTRIES)?.bytes(0, length, MAX_TABLE_BYTES)?;
-    let entries = entries.as_chunks::<ENTRY_BYTES>().0.iter().map(|entry| {
-        let [_, key, value]: [u64; 3] = zerocopy::transmute!(*entry);
-        (key, Remote(class.0, value))
-    });
-    Some(entries.collect())
+impl Strings {
+    pub fn read(self, object: Remote) -> Option<Name> {
+        let flags = flags_if(object, STRING)?;
+        let (start, offset, length) = match flags & STRING_IS_OUTSIDE {
+            0 if self.are_packed => (object, CONTENTS, flags >> STRING_LENGTH_SHIFT & 0x1f),
+            0 => (object, STRING_BYTES, object.word(CONTENTS)?),
+            _ => (object.follow(STRING_BYTES)?, 0, object.word(CONTENTS)?),
+        };
+        Some(String::from_utf8_lossy(&start.bytes(offset, length, MAX_TEXT_BYTES)?).into())
+    }
 }
 
-/// The key under which classes keep their names, found in the class `Object`.
-pub fn name_key(object_class: Remote) -> Option<u64> {
-    let is_name = |value| string(value).as_deref() == Some("Object");
-    variables(object_class)?.into_iter().find_map(|(key, value)| is_name(value).then_some(key))
+/// Where a class keeps its name.
+#[derive(Clone, Copy)]
+pub enum NamePlace {
+    /// At this offset, from 3.3 on.
+    Field(u16),
+    /// In 3.2, among the variables in an array that this offset points to.
+    Array(u16),
+    /// In 3.1, under this key in a table of variables.
+    Table(u64),
 }
 
-pub fn class_name(class: Remote, name_key: u64) -> Option<Name> {
-    string(variables(class)?.into_iter().find(|&(key, _)| key == name_key)?.1)
+impl NamePlace {
+    /// Wherever classes whose names are known have them.
+    pub fn find(strings: Strings, known: [(Remote, &str); 2]) -> Option<Self> {
+        let offsets = || (CONTENTS..MAX_CLASS_BYTES).step_by(8);
+        // A search that began at another array could run on into the right one.
+        let begins_with_name = |&offset: &u16| {
+            let first = known[0].0.follow(offset).and_then(|variables| variables.follow(0));
+            first.is_some_and(|first| flags_if(first, STRING).is_some())
+        };
+        let arrays = offsets().filter(begins_with_name).map(Self::Array);
+        let keys = table(known[0].0).map(|(key, _)| Self::Table(key));
+        let mut places = offsets().map(Self::Field).chain(arrays).chain(keys);
+        places.find(|place| {
+            known.iter().all(|&(class, name)| place.read(strings, class).as_deref() == Some(name))
+        })
+    }
+
+    pub fn read(self, strings: Strings, class: Remote) -> Option<Name> {
+        match self {
+            Self::Field(offset) => strings.read(class.follow(offset)?),
+            Self::Array(offset) => {
+                let variables = class.follow(offset)?;
+                let values = (0..MAX_BEFORE_NAME).map_while(|index| variables.follow(8 * index));
+                // Only a class that was made without a name has other variables before it.
+                values.filter_map(|value| strings.read(value)).find(|text| is_class_name(text))
+            }
+            Self::Table(wanted) => strings.read(table(class).find(|&(key, _)| key == wanted)?.1),
+        }
+    }
 }
 
-pub fn method(iseq: Remote, stamp: u64) -> Option<SourceCode> {
-    iseq.word(0).filter(|flags| flags & ISEQ.0 == ISEQ.1)?;
-    let body = iseq.follow(ISEQ_BODY).filter(|body| body.1 == stamp)?;
-    let (start, words) = (body.word(BODY_INSTRUCTIONS)?, u64::from(body.half_word(BODY_WORDS)?));
-    let end = start.checked_add(8 * words).filter(|_| 8 * words <= MAX_CODE_BYTES)?;
-    let path = body.follow(BODY_PATH)?;
-    let file = match flags_if(path, ARRAY) {
-        // The path as it was given, and then the absolute one or nil.
-        Some(_) => string(path.follow(EMBEDDED + 8)?).or_else(|| string(path.follow(EMBEDDED)?)),
-        None => string(path),
-    };
-    Some(SourceCode {
-        function: string(body.follow(BODY_LABEL)?)?,
-        file: file?,
-        positions: start..=end,
-        lines: lines(body, start, words).unwrap_or_default(),
+fn table(class: Remote<'_>) -> impl Iterator<Item = (u64, Remote<'_>)> {
+    let entries = TABLE.iter().try_fold(class, |at, &offset| at.follow(offset));
+    (0..MAX_VARIABLES).map_while(move |index| {
+        Some((entries?.word(index * ENTRY_BYTES + 8)?, entries?.follow(index * ENTRY_BYTES + 16)?))
     })
 }
 
-fn lines(body: Remote, start: u64, words: u64) -> Option<Vec<(u64, Option<u32>)>> {
-    let count = u64::from(body.half_word(BODY_LINE_COUNT)?);
-    let entries = body.follow(BODY_LINES)?.bytes(0, count * LINE_BYTES as u64, MAX_CODE_BYTES)?;
-    let firsts =
-        if count > 1 { first_words(body.follow(BODY_LINE_INDEX)?, words)? } else { vec![0] };
-    let lines = entries.as_chunks::<LINE_BYTES>().0.iter().zip(firsts).map(|(entry, first)| {
-        let [line, _, events]: [u32; 3] = zerocopy::transmute!(*entry);
-        // A frame points past an instruction that calls, but at one that only makes a literal.
-        // Where a statement begins, no call can have ended.
-        let from = start + 8 * first + u64::from(events & BEGINS_STATEMENT == 0);
-        (from, Some(line).filter(|&line| line as i32 > 0))
-    });
-    Some(lines.collect())
-}
-
-/// The word of the method at which each entry of its lines begins.
-fn first_words(index: Remote, words: u64) -> Option<Vec<u64>> {
-    let length = match words.checked_sub(RANKED_POSITIONS) {
-        Some(rest) => RANK_WORDS + rest.div_ceil(BLOCK_POSITIONS) * BLOCK_WORDS,
-        None => words.div_ceil(9),
-    };
-    let index = index.bytes(0, 8 * length, MAX_CODE_BYTES)?;
-    let word = |at: u64| u64::from_le_bytes(index.as_chunks().0[at as usize]);
-    let rank = |position: u64| word(position / 9) >> (position % 9 * 7) & 0x7f;
-    let begins_entry = |&position: &u64| match position.checked_sub(RANKED_POSITIONS) {
-        None => rank(position) > position.checked_sub(1).map_or(0, rank),
-        Some(bit) => {
-            let bits = RANK_WORDS + bit / BLOCK_POSITIONS * BLOCK_WORDS + BLOCK_HEAD_WORDS;
-            word(bits + bit % BLOCK_POSITIONS / 64) >> (bit % 64) & 1 != 0
-        }
-    };
-    Some((0..words).filter(begins_entry).collect())
+fn is_class_name(text: &str) -> bool {
+    text.split("::").all(|part| {
+        part.starts_with(char::is_uppercase)
+            && part.chars().all(|c| c.is_alphanumeric() || c == '_')
+    })
 }

@@ -4,7 +4,7 @@ use ratatui::{buffer::Buffer, layout::Rect, text::Line};
 
 use super::{Hint, Panel, Scene, Sheet, amount_cell, identity, metric_name, source};
 use crate::{
-    profile::{Accuracy, Catalog, Frame, Group, GroupBy, Metric, Name, Totals},
+    profile::{Accuracy, Catalog, Frame, Group, GroupBy, Metric, Name, Summary},
     show,
     tui::{
         figures::METRICS,
@@ -30,7 +30,7 @@ pub enum Level {
 }
 
 impl Level {
-    pub fn new(catalog: &Catalog, totals: &Totals, query: &Query, library: &mut Library) -> Self {
+    pub fn new(catalog: &Catalog, totals: &Summary, query: &Query, library: &mut Library) -> Self {
         let grouped = |by| totals.grouped(catalog, by, query.metric);
         match &query.place {
             Place::Modules => Self::Groups(grouped(GroupBy::Module)),
@@ -41,7 +41,7 @@ impl Level {
             }
             Place::Function(frame) => {
                 let listing = library.listing(frame, totals);
-                Self::Source(source::Annotated::new(frame, grouped(GroupBy::Line), listing))
+                Self::Source(source::Annotated::new(frame, catalog, totals, query.metric, listing))
             }
         }
     }
@@ -55,7 +55,7 @@ pub struct Code {
 }
 
 fn identity_of(group: &Group) -> u64 {
-    identity(&group.frame.function)
+    identity(group.frame.function_key())
 }
 
 impl Panel for Code {
@@ -82,9 +82,9 @@ impl Panel for Code {
             || action == Action::Escape && query.way_back.is_none();
         let (outer, left) = match &query.place {
             Place::Function(frame) if goes_out => {
-                (Place::Module(module_of(frame)), &frame.function)
+                (Place::Module(module_of(frame)), frame.function_key())
             }
-            Place::Module(module) if goes_out => (Place::Modules, module),
+            Place::Module(module) if goes_out => (Place::Modules, (module, None, None)),
             _ => return self.act_within(action, level, query),
         };
         self.cursor = Cursor::default();
@@ -158,7 +158,7 @@ fn draw_groups(
     table::draw(buffer, area, &columns, groups.len(), Some(cursor), |row, widths| {
         let Group { frame, own, total, .. } = &groups[row];
         let share = |amount| {
-            let accuracy = figures.accuracy(metric).min(Accuracy::Estimate);
+            let accuracy = Accuracy::derived([figures.accuracy(metric)]);
             text::figure(amount, accuracy, show::percent(figures.share(metric, amount)))
         };
         let bar = chart::share_bar(figures.share(metric, own.get(metric)), widths[1]);

@@ -7,16 +7,17 @@ use ratatui::{
     layout::{Constraint, Layout, Rect},
     text::Line,
 };
+use unicode_width::UnicodeWidthStr;
 
 use super::{Hint, Panel, Scene, Sheet, identity, threads};
 use crate::{
-    profile::{Accuracy, Collection, Name},
+    profile::{Accuracy, Collection, Interval, Name},
     show,
     tui::{
         figures::Figures,
-        history::{History, Period},
         keys::Action,
         query::Query,
+        store::Store,
         theme,
         widgets::{
             self, chart,
@@ -27,16 +28,16 @@ use crate::{
     },
 };
 
-/// Collections in the order shown, each as a period and an index into its log.
+/// Collections in the order shown, each as an interval and an index into its log.
 pub struct Log {
-    periods: Vec<Arc<Period>>,
+    intervals: Vec<Arc<Interval>>,
     rows: Vec<(usize, usize)>,
 }
 
 impl Log {
     fn get(&self, row: usize) -> &Collection {
-        let (period, index) = self.rows[row];
-        &self.periods[period].log[index]
+        let (interval, index) = self.rows[row];
+        &self.intervals[interval].log[index]
     }
 
     fn identity(&self, row: usize) -> u64 {
@@ -44,21 +45,21 @@ impl Log {
     }
 }
 
-pub fn log(history: &History, figures: &Figures, query: &Query) -> Log {
-    let (periods, who) = (history.periods.within(&figures.range_ns).to_vec(), query.scope.who());
+pub fn log(store: &Store, figures: &Figures, query: &Query) -> Log {
+    let (intervals, who) = (store.intervals.within(&figures.range_ns).to_vec(), query.scope.who());
     let passes_filter = |stack| figures.totals.triggers.contains_key(&stack);
     let mut rows = Vec::new();
-    for (at, period) in periods.iter().enumerate().rev() {
-        let shown = period.log.iter().enumerate().rev().filter(|(_, collection)| {
+    for (at, interval) in intervals.iter().enumerate().rev() {
+        let shown = interval.log.iter().enumerate().rev().filter(|(_, collection)| {
             who.has_thread(collection.thread)
                 && (!figures.is_filtered() || collection.trigger.is_some_and(passes_filter))
         });
         rows.extend(shown.map(|(index, _)| (at, index)));
     }
     if query.longest_pauses_first {
-        rows.sort_by_key(|&(period, index)| Reverse(periods[period].log[index].pause_ns));
+        rows.sort_by_key(|&(interval, index)| Reverse(intervals[interval].log[index].pause_ns));
     }
-    Log { periods, rows }
+    Log { intervals, rows }
 }
 
 #[derive(Default)]
@@ -119,7 +120,7 @@ impl Panel for Collections {
 impl Collections {
     fn draw_selected(&mut self, buffer: &mut Buffer, area: Rect, scene: &Scene, one: &Collection) {
         if let Some(stack) = one.trigger {
-            let title = format!("Triggered on {}", threads::name(scene.history, one.thread));
+            let title = format!("Triggered on {}", threads::name(scene.store, one.thread));
             self.stack.draw(buffer, area, scene.catalog, stack, &title);
         } else {
             let inside = widgets::titled(buffer, area, "Trigger", "");
@@ -131,7 +132,7 @@ impl Collections {
 fn draw_summary(buffer: &mut Buffer, area: Rect, scene: &Scene) {
     let gc = &scene.figures.gc;
     let inside = widgets::titled(buffer, area, "Collections", "");
-    let marked = |figure| show::marked(gc.accuracy, figure);
+    let marked = |figure| show::marked(gc.accuracy(), figure);
     let mut counts = vec![
         ("count", marked(show::whole(gc.collections))),
         ("rate", marked(show::count(scene.per_second(gc.collections)) + "/s")),
@@ -140,7 +141,7 @@ fn draw_summary(buffer: &mut Buffer, area: Rect, scene: &Scene) {
     ];
     counts.extend((gc.explicit > 0).then(|| ("explicit", marked(show::whole(gc.explicit)))));
     let spread = [("p50", 0.5), ("p90", 0.9), ("p99", 0.99), ("p99.9", 0.999), ("max", 1.0)];
-    let accuracy = gc.accuracy.min(Accuracy::Estimate);
+    let accuracy = Accuracy::derived([gc.accuracy()]);
     let spread =
         spread.map(|(name, at)| (name, show::marked(accuracy, show::duration(gc.pause_at_ns(at)))));
     let mut phases: Vec<_> = gc.phases_ns.iter().collect();
@@ -165,13 +166,15 @@ fn draw_log(buffer: &mut Buffer, area: Rect, scene: &Scene, log: &Log, cursor: &
     let has = |field: fn(&Collection) -> bool| {
         (0..log.rows.len().min(200)).any(|row| field(log.get(row)))
     };
+    let kinds = (0..log.rows.len().min(200)).map(|row| kind(log.get(row)).width() as u16);
+    let kind_width = kinds.max().unwrap_or(0).clamp(9, (area.width / 4).max(9));
     let by_length = scene.query.longest_pauses_first;
-    let time_width = text::fine_clock(scene.history.now_ns).len() as u16;
+    let time_width = text::fine_clock(scene.store.now_ns).len() as u16;
     let columns = [
         Column::figure("When", time_width).sorted(!by_length),
         Column::figure("Pause", 8).sorted(by_length),
         Column::text("", 10).spare(7),
-        Column::text("Kind", 9).spare(3).when(has(|one| !kind(one).is_empty())),
+        Column::text("Kind", kind_width).spare(3).when(has(|one| !kind(one).is_empty())),
         Column::figure("Allocated", 9).spare(2).when(has(|one| one.allocated_since_last.is_some())),
         Column::figure("Heap", 8).spare(1).when(has(|one| one.heap_bytes.is_some())),
         Column::figure("In use", 8).spare(5).when(has(|one| one.used_bytes.is_some())),
@@ -202,7 +205,7 @@ fn draw_log(buffer: &mut Buffer, area: Rect, scene: &Scene, log: &Log, cursor: &
             size(one.heap_bytes),
             size(one.used_bytes),
             text::plain(phases.collect::<Vec<_>>().join(", ")).into(),
-            text::plain(threads::name(scene.history, one.thread)).into(),
+            text::plain(threads::name(scene.store, one.thread)).into(),
             trigger,
         ]
     });

@@ -1,4 +1,4 @@
-//! What is wrong, who does it and what to try; or that nothing is wrong, and what was watched.
+//! What is wrong, who does it and what to try; or that nothing is wrong; and what was not seen.
 
 use std::collections::BTreeSet;
 
@@ -10,12 +10,12 @@ use unicode_width::UnicodeWidthStr;
 
 use super::Scene;
 use crate::{
-    diagnose::Finding,
+    diagnose::{Assessment, Finding, Verdict},
     show,
     tui::{
-        history::History,
         origin::Status,
-        query::{Scope, Window},
+        query::{Period, Scope},
+        store::Store,
         theme,
         widgets::text,
     },
@@ -26,11 +26,11 @@ const BESIDE_WIDTH: u16 = 100;
 const TITLE_WIDTH: usize = 25;
 
 /// Whether a finding belongs to the time on the screen.
-pub fn is_current(finding: &Finding, window: Window) -> bool {
-    match window {
-        Window::Recent | Window::Since(_) => finding.ended_ns.is_none(),
-        Window::WholeRun => true,
-        Window::Storm(id) => finding.id == id,
+pub fn is_current(finding: &Finding, period: Period) -> bool {
+    match period {
+        Period::Recent | Period::Since(_) => finding.ended_ns.is_none(),
+        Period::WholeRun => true,
+        Period::Storm(id) => finding.id == id,
     }
 }
 
@@ -43,10 +43,10 @@ pub fn when(finding: &Finding) -> String {
 }
 
 /// Current findings first, and then the worst first.
-pub fn in_order(history: &History, scope: &Scope) -> Vec<Finding> {
-    let selected = history.findings.iter().filter(|finding| scope.who().has_process(finding.pid));
+pub fn in_order(store: &Store, scope: &Scope) -> Vec<Finding> {
+    let selected = store.findings.iter().filter(|finding| scope.who().has_process(finding.pid));
     let mut findings: Vec<_> = selected.cloned().collect();
-    findings.sort_by_key(|finding| !is_current(finding, scope.window));
+    findings.sort_by_key(|finding| !is_current(finding, scope.period));
     findings
 }
 
@@ -58,9 +58,15 @@ pub fn lines(
     width: u16,
     height: usize,
 ) -> Vec<Line<'static>> {
-    let window = scene.query.scope.window;
-    let is_calm = !findings.iter().any(|finding| is_current(finding, window));
-    let mut lines = if is_calm { calm(scene, !findings.is_empty(), width) } else { Vec::new() };
+    let period = scene.query.scope.period;
+    let current = Vec::from_iter(findings.iter().filter(|it| is_current(it, period)).cloned());
+    let is_cut_off = matches!(scene.status, Status::Failed(_));
+    let assessment =
+        Assessment::of(&scene.origin.header, &scene.figures.totals, &current, is_cut_off);
+    let mut lines = match assessment.verdict {
+        Verdict::Found => Vec::new(),
+        verdict => calm(scene, verdict, !findings.is_empty(), width),
+    };
     let entry = |index: usize, is_open| {
         let pointer = if index == selected { "▶ " } else { "  " };
         let pointer = if findings.len() > 1 { pointer } else { "" };
@@ -76,12 +82,17 @@ pub fn lines(
         let whole = if index == selected { open.clone() } else { entry(index, true) };
         if index == selected {
             lines.extend(whole);
-        } else if whole.len() <= room + 1 && is_current(finding, window) {
+        } else if whole.len() <= room + 1 && is_current(finding, period) {
             room -= whole.len() - 1;
             lines.extend(whole);
         } else {
             lines.extend(entry(index, false));
         }
+    }
+    if !scene.figures.totals.processes.is_empty() {
+        let unseen =
+            assessment.sentences().into_iter().flat_map(|it| text::wrapped(&it, width.into()));
+        lines.extend(unseen.map(|line| text::styled(line, theme::WARNING).into()));
     }
     lines.truncate(height);
     lines
@@ -94,7 +105,7 @@ fn entry(
     is_open: bool,
     width: u16,
 ) -> Vec<Line<'static>> {
-    let is_current = is_current(finding, scene.query.scope.window);
+    let is_current = is_current(finding, scene.query.scope.period);
     let badge = if is_current { theme::ALARM } else { theme::PAST };
     let title =
         [text::styled(pointer, theme::KEY), text::styled(format!(" {} ", finding.title), badge)];
@@ -156,11 +167,11 @@ fn with_name_standing_out(line: &str, finding: &Finding, style: Style) -> Vec<Sp
     }
 }
 
-fn calm(scene: &Scene, has_past: bool, width: u16) -> Vec<Line<'static>> {
+fn calm(scene: &Scene, verdict: Verdict, has_past: bool, width: u16) -> Vec<Line<'static>> {
     let processes = &scene.figures.totals.processes;
     if processes.is_empty() {
         let reason = match scene.status {
-            Status::Running if scene.history.now_ns == 0 => "Waiting for the first figures…",
+            Status::Running if scene.store.now_ns == 0 => "Waiting for the first figures…",
             Status::Running => "No process is running the target. Waiting for one to start…",
             _ => "No process was traced in this time.",
         };
@@ -169,6 +180,10 @@ fn calm(scene: &Scene, has_past: bool, width: u16) -> Vec<Line<'static>> {
     let runtimes = processes.values().flat_map(|process| &process.runtimes);
     let runtimes: BTreeSet<&str> = runtimes.map(|&runtime| &*scene.catalog[runtime].name).collect();
     let runtimes = Vec::from_iter(runtimes).join(", ");
+    if verdict == Verdict::Unseen {
+        let watched = text::faint(format!(" No finding in {runtimes}, but that is no all-clear."));
+        return vec![vec![text::styled(" Unseen ", theme::NOTICE), watched].into()];
+    }
     if has_past {
         let watched = text::faint(format!(" Watching {runtimes}."));
         return vec![vec![text::styled(" Calm now ", theme::CALM), watched].into()];
@@ -176,7 +191,7 @@ fn calm(scene: &Scene, has_past: bool, width: u16) -> Vec<Line<'static>> {
     let watched = format!(
         "Watched {runtimes} in {} for {}: no GC thrash, allocation storm, lookup storm or leak.",
         show::counted(processes.len() as u64, "process"),
-        show::clock(scene.history.now_ns),
+        show::clock(scene.store.now_ns),
     );
     let watched = text::wrapped(&watched, width.into()).into_iter().map(|l| text::plain(l).into());
     [text::styled(" Nothing wrong found ", theme::CALM).into()].into_iter().chain(watched).collect()

@@ -106,7 +106,12 @@ impl Panel for Flame {
                 let label = if usize::from(block.width) > least_width { label } else { "" };
                 Line::from(text::plain(format!("▏{label}")))
             };
-            widgets::lines(buffer, place, [label(name, 3), label(&weight, weight.chars().count())]);
+            let name = format!("{name}{}", tree.fold_mark(block.node).unwrap_or_default());
+            widgets::lines(
+                buffer,
+                place,
+                [label(&name, 3), label(&weight, weight.chars().count())],
+            );
         }
         let frame = tree.frame(scene.catalog, selected.node);
         let name = frame.map_or_else(|| "all".into(), stack::frame_line);
@@ -139,6 +144,10 @@ impl Panel for Flame {
             }
             Action::Escape if self.zoomed.is_some() => {
                 self.zoomed = None;
+                None
+            }
+            Action::Letter('z') => {
+                query.shows_all_frames = !query.shows_all_frames;
                 None
             }
             Action::Letter('o') => {

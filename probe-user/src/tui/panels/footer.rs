@@ -5,7 +5,7 @@ use ratatui::text::{Line, Span};
 use super::Hint;
 use crate::tui::{
     formats,
-    query::{Query, View, Window},
+    query::{Period, Query, View},
     theme,
     widgets::text,
 };
@@ -18,7 +18,7 @@ pub fn hint((key, meaning): (&str, &str)) -> [Span<'static>; 2] {
 pub fn keys(of_view: &[Hint], query: &Query, is_waiting: bool, width: u16) -> Line<'static> {
     let everywhere = [
         ("/", "filter"),
-        ("w", if query.scope.window == Window::Recent { "whole run" } else { "last 5 s" }),
+        ("w", if query.scope.period == Period::Recent { "whole run" } else { "last 5 s" }),
         ("space", if query.scope.is_frozen { "thaw" } else { "freeze" }),
         ("[ ]", "storms"),
         ("p", "threads"),

@@ -8,7 +8,7 @@ use crate::{
     show,
     tui::{
         origin::Status,
-        query::{Query, View, Window},
+        query::{Period, Query, View},
         theme,
         widgets::text,
     },
@@ -17,9 +17,11 @@ use crate::{
 const TAB_ROW: u16 = 1;
 /// From this width on, there is room for longer words.
 const ROOMY: u16 = 100;
+const SPACED_TABS: u16 = 92;
+const ROOMY_TABS: u16 = 106;
 
 pub fn lines(scene: &Scene, query: &Query, notes_seen: usize, width: u16) -> Vec<Line<'static>> {
-    let has_news = scene.history.note_count > notes_seen;
+    let has_news = scene.store.note_count > notes_seen;
     let tabs = View::TABS.into_iter().flat_map(|view| {
         let (number, name) = tab(view, width);
         match view {
@@ -32,7 +34,7 @@ pub fn lines(scene: &Scene, query: &Query, notes_seen: usize, width: u16) -> Vec
     });
     let mut lines = vec![
         text::spread(target(scene, width), state(scene, query, width), width),
-        text::spread(tabs.collect(), window(scene), width),
+        text::spread(tabs.collect(), period(scene), width),
     ];
     lines.extend(narrowing(scene, query));
     if let Status::Failed(error) = scene.status {
@@ -45,19 +47,22 @@ pub fn lines(scene: &Scene, query: &Query, notes_seen: usize, width: u16) -> Vec
 
 fn tab(view: View, width: u16) -> (String, String) {
     let name = match view {
-        _ if width < 70 => "",
-        View::Overview => "Overview ",
-        View::Sites => "Sites ",
-        View::Tree if width >= ROOMY => "Call tree ",
-        View::Tree => "Tree ",
-        View::Flame => "Flame ",
-        View::Collections if width >= ROOMY => "Collections ",
-        View::Collections => "GC ",
-        View::Lookups => "Lookups ",
-        View::Code => "Code ",
-        View::Log | View::Threads => "Log ",
+        _ if width < 78 => "",
+        View::Overview => "Overview",
+        View::Sites => "Sites",
+        View::Tree if width >= ROOMY_TABS => "Call tree",
+        View::Tree => "Tree",
+        View::Flame => "Flame",
+        View::Collections if width >= ROOMY_TABS => "Collections",
+        View::Collections => "GC",
+        View::Lookups => "Lookups",
+        View::Code => "Code",
+        View::Log | View::Threads => "Log",
+        View::Memory if width >= SPACED_TABS => "Memory",
+        View::Memory => "Mem",
     };
-    (format!(" {} ", view as usize + 1), name.into())
+    let space = if width >= SPACED_TABS { " " } else { "" };
+    (format!(" {} ", view as usize + 1), format!("{name}{space}"))
 }
 
 pub fn tab_at(x: u16, y: u16, width: u16) -> Option<View> {
@@ -99,7 +104,7 @@ fn state(scene: &Scene, query: &Query, width: u16) -> Line<'static> {
         (Status::Failed(_), _) => ("■ cut short", theme::STRONG.fg(theme::RED)),
     };
     let overhead = scene.figures.totals.overhead_share();
-    let (budget, lost) = (scene.origin.header.budget, scene.history.lost_events);
+    let (budget, lost) = (scene.origin.header.budget, scene.store.lost_events);
     let warn_if = |is_bad| if is_bad { theme::WARNING } else { theme::PLAIN };
     Line::from(vec![
         text::faint("overhead "),
@@ -114,18 +119,18 @@ fn state(scene: &Scene, query: &Query, width: u16) -> Line<'static> {
         text::styled(show::count(lost as f64), warn_if(lost > 0)),
         text::plain("  "),
         text::styled(word, style),
-        text::plain(format!(" {} ", show::clock(scene.history.now_ns))),
+        text::plain(format!(" {} ", show::clock(scene.store.now_ns))),
     ])
 }
 
-fn window(scene: &Scene) -> Line<'static> {
+fn period(scene: &Scene) -> Line<'static> {
     let range_ns = &scene.figures.range_ns;
-    let name = match scene.query.scope.window {
-        Window::Recent | Window::Since(_) => {
+    let name = match scene.query.scope.period {
+        Period::Recent | Period::Since(_) => {
             format!("last {:.0} s ", (range_ns.end - range_ns.start) as f64 / 1e9)
         }
-        Window::WholeRun => "whole run ".into(),
-        Window::Storm(_) => "one storm ".into(),
+        Period::WholeRun => "whole run ".into(),
+        Period::Storm(_) => "one storm ".into(),
     };
     text::styled(name, theme::STRONG.fg(theme::TEAL)).into()
 }
@@ -133,11 +138,11 @@ fn window(scene: &Scene) -> Line<'static> {
 /// A line that is there only while something is being left out.
 fn narrowing(scene: &Scene, query: &Query) -> Option<Line<'static>> {
     let (scope, range_ns) = (&query.scope, &scene.figures.range_ns);
-    let storm = scope.window.storm(scene.history).map(|storm| {
+    let storm = scope.period.storm(scene.store).map(|storm| {
         format!("{} {}–{}", storm.title, show::clock(range_ns.start), show::clock(range_ns.end))
     });
     let who = scope.pid.map(|pid| match scope.tid {
-        Some(tid) => format!("thread {}", super::threads::name(scene.history, Thread { pid, tid })),
+        Some(tid) => format!("thread {}", super::threads::name(scene.store, Thread { pid, tid })),
         None => format!("pid {pid}"),
     });
     let filter = (!scope.filter.is_empty()).then(|| format!("/{}", scope.filter));

@@ -10,7 +10,7 @@ use crate::tui::{
 
 /// A line without a key is a heading.
 const LINES: &[Hint] = &[
-    ("1–8 Tab", "change view; or click a tab"),
+    ("1–9 Tab", "change view; or click a tab"),
     ("↑↓ j k", "move; also the wheel, PgUp, PgDn, g, G"),
     ("Enter", "go deeper, down to the line of code"),
     ("Esc", "go back; then clear the filter; then show everything"),
@@ -27,7 +27,7 @@ const LINES: &[Hint] = &[
     ("", "Sites"),
     ("←→ s", "sort by another column"),
     ("b", "one row for each stack, function or type"),
-    ("J K", "scroll the stack"),
+    ("J K  z", "scroll the stack; unfold the frames of frameworks in it"),
     ("", "Call tree, flame graph and code"),
     ("m", "weigh by bytes, calls, GC pause, lookups, CPU or live bytes"),
     ("←→ h l", "fold and unfold; move sideways; go out and in"),

@@ -96,14 +96,14 @@ impl Panel for Log {
 }
 
 fn note_lines(scene: &Scene, width: usize) -> Vec<Line<'static>> {
-    let history = scene.history;
+    let store = scene.store;
     let mut lines = Vec::new();
-    if let dropped @ 1.. = history.note_count - history.notes.len() {
+    if let dropped @ 1.. = store.note_count - store.notes.len() {
         lines.push(
             text::faint(show::counted(dropped as u64, "earlier note") + " no longer kept").into(),
         );
     }
-    for (at_ns, note) in history.notes.iter() {
+    for (at_ns, note) in store.notes.iter() {
         let time = show::clock(*at_ns) + "  ";
         for (index, line) in
             text::wrapped(note, width.saturating_sub(time.len())).iter().enumerate()

@@ -6,7 +6,7 @@ use ratatui::{buffer::Buffer, layout::Rect, text::Line};
 
 use super::{Hint, Panel, Scene, Sheet, amount_cell};
 use crate::{
-    profile::{Accuracy, LookupTotal, Metric, SiteId, Totals},
+    profile::{Accuracy, LookupTotal, Metric, SiteId, Summary},
     show,
     tui::{
         keys::Action,
@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// The costliest first.
-pub fn rows(totals: &Totals) -> Vec<SiteId> {
+pub fn rows(totals: &Summary) -> Vec<SiteId> {
     let mut sites: Vec<_> = totals.lookups.keys().copied().collect();
     sites.sort_by_cached_key(|site| (Reverse(totals.lookups[site].total_ns), *site));
     sites
@@ -103,7 +103,7 @@ pub fn draw_table(
         let (site, total) = (&scene.catalog[sites[row]], &totals.lookups[&sites[row]]);
         let accuracy = totals.accuracy(scene.catalog, sites[row]);
         let share = scene.per_second(total.total_ns) / 1e9;
-        let latency = |ns| amount_cell(Metric::Lookup, accuracy.min(Accuracy::Estimate), ns);
+        let latency = |ns| amount_cell(Metric::Lookup, Accuracy::derived([accuracy]), ns);
         let [p50, p99, max] = total.latencies_ns.quantiles([0.5, 0.99, 1.0]).map(latency);
         vec![
             show::marked(accuracy, show::percent(share)).into(),

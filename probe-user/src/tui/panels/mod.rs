@@ -13,6 +13,7 @@ pub mod header;
 pub mod help;
 mod log;
 pub mod lookups;
+pub mod memory;
 pub mod overview;
 mod site_details;
 pub mod sites;
@@ -27,10 +28,10 @@ use ratatui::{buffer::Buffer, layout::Rect};
 
 use super::{
     figures::Figures,
-    history::History,
     keys::Action,
     origin::{Origin, Shared, Status},
-    query::{Query, Window},
+    query::{Period, Query},
+    store::Store,
     widgets::text,
 };
 use crate::{
@@ -49,6 +50,7 @@ pub enum Sheet {
     Code(code::Level),
     /// A launched command's output.
     Log(Option<Vec<String>>),
+    Memory(Vec<SiteId>),
     Threads(Vec<threads::Row>),
 }
 
@@ -56,7 +58,7 @@ pub enum Sheet {
 pub struct Snapshot {
     pub query: Query,
     pub status: Status,
-    pub history: History,
+    pub store: Store,
     pub figures: Arc<Figures>,
     pub sheet: Sheet,
 }
@@ -85,6 +87,7 @@ pub fn all() -> Vec<Box<dyn Panel>> {
         Box::<lookups::Lookups>::default(),
         Box::<code::Code>::default(),
         Box::<log::Log>::default(),
+        Box::<memory::MemoryPanel>::default(),
         Box::<threads::Threads>::default(),
     ]
 }
@@ -96,15 +99,15 @@ pub struct Scene<'a> {
     /// What the sheet answers, which can lag behind what was last asked.
     pub query: &'a Query,
     pub status: &'a Status,
-    pub history: &'a History,
+    pub store: &'a Store,
     pub figures: &'a Figures,
     pub sheet: &'a Sheet,
 }
 
 impl<'a> Scene<'a> {
     pub fn new(shared: &'a Shared, catalog: &'a Catalog, snapshot: &'a Snapshot) -> Self {
-        let Snapshot { query, status, history, figures, sheet } = snapshot;
-        Self { origin: &shared.origin, catalog, query, status, history, figures, sheet }
+        let Snapshot { query, status, store, figures, sheet } = snapshot;
+        Self { origin: &shared.origin, catalog, query, status, store, figures, sheet }
     }
 
     fn per_second(&self, total: u64) -> f64 {
@@ -114,13 +117,13 @@ impl<'a> Scene<'a> {
     /// Why a list of `things` is empty, and what to try.
     fn why_no(&self, things: &str) -> String {
         let scope = &self.query.scope;
-        if self.history.now_ns == 0 && *self.status == Status::Running {
+        if self.store.now_ns == 0 && *self.status == Status::Running {
             "Waiting for the first figures…".into()
         } else if self.figures.is_filtered() {
             format!("No {things} match “{}”. Esc clears the filter.", scope.filter)
         } else if scope.pid.is_some() {
             format!("No {things} here. Esc shows every process and thread.")
-        } else if scope.window == Window::WholeRun {
+        } else if scope.period == Period::WholeRun {
             format!("No {things} were seen.")
         } else {
             format!("No {things} in this time. Press w for another.")

@@ -12,10 +12,10 @@ use crate::{
     profile::{Catalog, SiteId, StackId},
     tui::{
         figures::Figures,
-        history::History,
         keys::Action,
         listing::{Library, Listing},
-        query::{Order, Query, Scope, Window},
+        query::{Order, Period, Query, Scope},
+        store::Store,
         theme,
         widgets::{self, stack::StackBox, table::Cursor, text},
     },
@@ -35,13 +35,13 @@ pub struct Digest {
 impl Digest {
     pub fn new(
         catalog: &Catalog,
-        history: &History,
+        store: &Store,
         figures: &Figures,
         scope: &Scope,
         library: &mut Library,
     ) -> Self {
-        let (findings, totals) = (findings::in_order(history, scope), &figures.totals);
-        let lead = findings.first().filter(|lead| findings::is_current(lead, scope.window));
+        let (findings, totals) = (findings::in_order(store, scope), &figures.totals);
+        let lead = findings.first().filter(|lead| findings::is_current(lead, scope.period));
         let sites = sites::rows(catalog, totals, Order::default());
         let is_about_lookups = lead.is_some_and(|lead| lead.kind == Kind::LookupStorm);
         let lookups = if is_about_lookups { lookups::rows(totals) } else { Vec::new() };
@@ -72,7 +72,7 @@ impl Panel for Overview {
         self.cursor.follow(found.len(), |row| found[row].id);
         let (width, room) = (area.width.saturating_sub(4), (area.height / 3).clamp(8, 16));
         let verdict = findings::lines(scene, found, self.cursor.row, width, room.into());
-        let note = scene.history.notes.back();
+        let note = scene.store.notes.back();
         let cpu_height = match area.height {
             _ if scene.figures.totals.cpu_by_activity_ns.is_empty() => 0,
             ..32 => 1,
@@ -85,12 +85,12 @@ impl Panel for Overview {
         let [top, note_row, middle, cpu, bottom] = widgets::stacked(area, heights);
 
         let remark = match found.len() {
-            0 | 1 => String::new(),
-            count => format!("{} of {count}  ↑↓", self.cursor.row + 1),
+            0 | 1 => scene.figures.memory(),
+            count => format!("{}  {} of {count}  ↑↓", scene.figures.memory(), self.cursor.row + 1),
         };
         let inside = widgets::titled(buffer, top, "Findings", &remark);
         widgets::lines(buffer, inside, verdict);
-        let note = note.map(|(_, note)| note_line(note, scene.history.note_count, area.width));
+        let note = note.map(|(_, note)| note_line(note, scene.store.note_count, area.width));
         widgets::lines(buffer, note_row, note);
         timeline::draw(buffer, middle, scene, found);
         activity::draw(buffer, cpu, scene);
@@ -105,9 +105,9 @@ impl Panel for Overview {
             return moved || self.stack.step(action);
         }
         let finding = findings.get(self.cursor.row);
-        if let Some(past) = finding.filter(|found| !findings::is_current(found, query.scope.window))
+        if let Some(past) = finding.filter(|found| !findings::is_current(found, query.scope.period))
         {
-            query.scope.window = Window::Storm(past.id);
+            query.scope.period = Period::Storm(past.id);
         } else if let Some(stack) = digest.suspect(scene.catalog, self.cursor.row) {
             query.open_source(scene.catalog.culprit(stack));
         }

@@ -6,7 +6,7 @@ use ratatui::{buffer::Buffer, layout::Rect};
 
 use super::{Scene, amount, threads};
 use crate::{
-    profile::{Call, Distribution, Metric, SiteId, Thread},
+    profile::{Call, Distribution, Metric, Owner, SiteId, Thread},
     show,
     tui::widgets::{
         self, chart,
@@ -58,16 +58,19 @@ fn draw_sizes(buffer: &mut Buffer, area: Rect, scene: &Scene, sites: &[SiteId]) 
 fn draw_calls(buffer: &mut Buffer, area: Rect, scene: &Scene, sites: &[SiteId]) {
     let inside = widgets::titled(buffer, area, "Recent calls", "");
     let who = scene.query.scope.who();
-    let periods = scene.history.periods.within(&scene.figures.range_ns).iter().rev();
-    let calls = periods.flat_map(|period| {
-        let rows = sites.iter().take(SITES_SEARCHED).flat_map(|&site| period.allocations_at(site));
-        let rows = rows.filter(|row| who.has_thread(row.thread));
-        let mut calls: Vec<_> = rows.filter_map(|row| Some((row.example?, row.thread))).collect();
+    let sites = &sites[..sites.len().min(SITES_SEARCHED)];
+    let intervals = scene.store.intervals.within(&scene.figures.range_ns).iter().rev();
+    let calls = intervals.flat_map(|interval| {
+        let mut calls = Vec::new();
+        for (Owner { pid, tid }, part) in interval.parts_of(&who) {
+            let latest = sites.iter().filter_map(|site| part.sites.get(site)?.latest_call);
+            calls.extend(latest.map(|call| (call, Thread { pid, tid: tid.unwrap_or(0) })));
+        }
         calls.sort_by_key(|(call, _)| Reverse(call.at_ns));
         calls
     });
     let calls: Vec<(Call, Thread)> = calls.take(inside.height.into()).collect();
-    let time_width = text::fine_clock(scene.history.now_ns).len() as u16;
+    let time_width = text::fine_clock(scene.store.now_ns).len() as u16;
     let columns =
         [Column::figure("Time", time_width), Column::figure("Bytes", 9), Column::rest("Thread", 7)];
     table::draw(buffer, inside, &columns, calls.len(), None, |index, _| {
@@ -78,6 +81,6 @@ fn draw_calls(buffer: &mut Buffer, area: Rect, scene: &Scene, sites: &[SiteId]) 
             show::bytes(call.bytes as f64)
         };
         let time = text::faint(text::fine_clock(call.at_ns));
-        vec![time.into(), size.into(), text::plain(threads::name(scene.history, thread)).into()]
+        vec![time.into(), size.into(), text::plain(threads::name(scene.store, thread)).into()]
     });
 }

@@ -1,16 +1,15 @@
 //! Who allocates: one row for each stack, function or type.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, ops::Range};
 
 use ratatui::{buffer::Buffer, layout::Rect, text::Line};
 use rustc_hash::FxHashMap;
 
 use super::{Hint, Panel, Scene, Sheet, amount_cell, identity, site_details};
 use crate::{
-    profile::{Accuracy, Catalog, Group, Metric, SiteId, Totals, grow},
+    profile::{Accuracy, Catalog, Group, Interval, Metric, SiteId, Summary, TimeSpan, grow},
     show,
     tui::{
-        history::Period,
         keys::Action,
         query::{Grouping, Order, Query, Sort},
         widgets::{
@@ -25,7 +24,7 @@ use crate::{
 /// A row's trend is that of this many of its largest sites.
 const SITES_IN_TREND: usize = 8;
 
-/// Those after the third need `--leaks`.
+/// The fourth needs live bytes, and those after it `--leaks`.
 const SORTS: [Sort; 6] =
     [Sort::Bytes, Sort::Calls, Sort::Collections, Sort::Live, Sort::Peak, Sort::ShortLived];
 
@@ -37,6 +36,8 @@ pub struct Row {
     /// By `Sort`.
     figures: [u64; SORTS.len()],
     accuracy: Accuracy,
+    /// `None` where no site of it has known live bytes.
+    live_accuracy: Option<Accuracy>,
 }
 
 impl Row {
@@ -49,7 +50,7 @@ impl Row {
     }
 }
 
-pub fn rows(catalog: &Catalog, totals: &Totals, order: Order) -> Vec<Row> {
+pub fn rows(catalog: &Catalog, totals: &Summary, order: Order) -> Vec<Row> {
     let mut sites: Vec<_> =
         totals.sites.iter().map(|(&site, t)| (Reverse(t.bytes), site, t)).collect();
     sites.sort_unstable_by_key(|&(bytes, site, _)| (bytes, site));
@@ -78,6 +79,8 @@ pub fn rows(catalog: &Catalog, totals: &Totals, order: Order) -> Vec<Row> {
     }
     for row in &mut rows {
         row.accuracy = totals.accuracy_of_sum(catalog, row.sites.iter().copied());
+        let labels = row.sites.iter().filter_map(|&site| totals.live_accuracy(catalog, site));
+        row.live_accuracy = labels.reduce(|one, other| Accuracy::derived([one, other]));
     }
     rows.sort_by_key(|row| Reverse(row.get(order.sort)));
     rows
@@ -109,7 +112,10 @@ impl Panel for Sites {
     fn act(&mut self, action: Action, scene: &Scene, query: &mut Query) -> bool {
         let Sheet::Sites(rows) = scene.sheet else { return false };
         let Order { sort, grouping } = &mut query.site_order;
-        let sorts = if scene.origin.header.leaks { SORTS.len() } else { 3 };
+        let sorts = match scene.origin.header.leaks {
+            true => SORTS.len(),
+            false => 3 + usize::from(scene.figures.totals.has_sampled_live()),
+        };
         let has_types = || scene.catalog.sites.iter().any(|site| site.type_name.is_some());
         match action {
             Action::Right | Action::Letter('s') => *sort = SORTS[(*sort as usize + 1) % sorts],
@@ -164,7 +170,7 @@ pub fn draw_table(
         Column::figure("Total", 9).spare(9),
         sortable("GCs", 6, 4, Sort::Collections)
             .when(!figures.totals.collectors.is_empty() || order.sort == Sort::Collections),
-        sortable("Live", 9, 2, Sort::Live).when(leaks),
+        sortable("Live", 9, 2, Sort::Live).when(leaks || figures.totals.has_sampled_live()),
         sortable("Peak", 9, 6, Sort::Peak).when(leaks),
         sortable("Brief", 6, 6, Sort::ShortLived).when(leaks),
         Column::text("Trend", if area.width < 140 { 8 } else { 20 }).spare(5),
@@ -181,15 +187,19 @@ pub fn draw_table(
         };
         let share = figures.share(Metric::Bytes, row.get(Sort::Bytes));
         // Sites peak at different times, so the sum of their peaks is not a measured figure.
-        let peak_accuracy = if row.sites.len() > 1 { Accuracy::Estimate } else { accuracy };
+        let peak_accuracy =
+            if row.sites.len() > 1 { Accuracy::Estimate } else { accuracy.of_live_bytes() };
         vec![
             rate(Sort::Bytes, show::bytes),
-            text::share(accuracy.max(figures.accuracy(Metric::Bytes)), share).into(),
+            text::share(Accuracy::derived([accuracy, figures.accuracy(Metric::Bytes)]), share)
+                .into(),
             chart::share_bar(share, widths[2]),
             rate(Sort::Calls, show::count),
             amount_cell(Metric::Bytes, accuracy, row.get(Sort::Bytes)),
-            amount_cell(Metric::Calls, figures.gc.accuracy, row.get(Sort::Collections)),
-            amount_cell(Metric::Live, accuracy, row.get(Sort::Live)),
+            amount_cell(Metric::Calls, figures.gc.accuracy(), row.get(Sort::Collections)),
+            row.live_accuracy.map_or_else(Line::default, |it| {
+                amount_cell(Metric::Live, it, row.get(Sort::Live))
+            }),
             amount_cell(Metric::Live, peak_accuracy, row.get(Sort::Peak)),
             amount_cell(Metric::Calls, accuracy, row.get(Sort::ShortLived)),
             trend(scene, row, widths[9]),
@@ -201,14 +211,15 @@ pub fn draw_table(
 
 fn trend(scene: &Scene, row: &Row, width: u16) -> Line<'static> {
     let scope = &scene.query.scope;
-    let (range_ns, who) = (scope.window.chart_range_ns(scene.history), scope.who());
-    let rate = |period: &Period| {
-        let sites = row.sites.iter().take(SITES_IN_TREND);
-        let rows = sites.flat_map(|&site| period.allocations_at(site));
-        let bytes = rows.filter(|row| who.has_thread(row.thread)).map(|row| row.bytes as f64);
-        bytes.sum::<f64>() / period.tick.length_ns.max(1) as f64
+    let (range_ns, who) = (scope.period.chart_range_ns(scene.store), scope.who());
+    let rate = |interval: &Interval| {
+        let sites = &row.sites[..row.sites.len().min(SITES_IN_TREND)];
+        let parts = interval.parts_of(&who);
+        let totals = parts.flat_map(|(_, part)| sites.iter().filter_map(|it| part.sites.get(it)));
+        let Range { start, end } = interval.range_ns();
+        totals.map(|total| total.bytes as f64).sum::<f64>() / (end - start).max(1) as f64
     };
-    chart::sparkline(&scene.history.periods.resample(&range_ns, width.into(), rate))
+    chart::sparkline(&scene.store.intervals.resample(&range_ns, width.into(), rate))
 }
 
 fn name(catalog: &Catalog, row: &Row, grouping: Grouping, width: u16) -> Line<'static> {

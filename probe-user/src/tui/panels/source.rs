@@ -7,7 +7,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::{Scene, amount_cell};
 use crate::{
-    profile::{Figures, Frame, Group, Metric},
+    profile::{Catalog, Figures, Frame, GroupBy, Metric, Summary},
     show,
     tui::{
         figures::METRICS,
@@ -47,18 +47,22 @@ pub struct Annotated {
 }
 
 impl Annotated {
-    /// `lines` come heaviest first.
-    pub fn new(function: &Frame, mut lines: Vec<Group>, listing: Listing) -> Self {
-        let is_own = |frame: &Frame| frame.function == function.function;
-        lines.retain(|Group { frame, .. }| {
-            (&frame.file, &frame.module) == (&function.file, &function.module)
-                && (frame.file.is_some() || is_own(frame))
-        });
-        let heaviest = lines.iter().find(|line| is_own(&line.frame)).and_then(|l| l.frame.line);
-        let mut figures = BTreeMap::<usize, Figures>::new();
-        for line in &lines {
-            figures.entry(line.frame.line.unwrap_or(0) as usize).or_default().add(&line.total);
-        }
+    pub fn new(
+        function: &Frame,
+        catalog: &Catalog,
+        totals: &Summary,
+        metric: Metric,
+        listing: Listing,
+    ) -> Self {
+        let is_in_file = |it: &Frame| (&it.file, &it.module) == (&function.file, &function.module);
+        let is_own = |it: &Frame| is_in_file(it) && it.function_key() == function.function_key();
+        let own = totals.grouped(catalog, GroupBy::Line, metric);
+        let heaviest = own.iter().find(|line| is_own(&line.frame)).and_then(|it| it.frame.line);
+        let lines =
+            totals.by_line(catalog, |it| is_own(it) || (is_in_file(it) && it.file.is_some()));
+        let figures = BTreeMap::from_iter(
+            lines.into_iter().map(|(line, total)| (line.unwrap_or(0) as usize, total)),
+        );
         let length = listing.as_ref().map_or(0, |text| text.len());
         let mut lines: Vec<usize> = (1..=length).chain(figures.keys().copied()).collect();
         lines.sort_unstable();

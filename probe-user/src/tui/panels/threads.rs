@@ -6,12 +6,12 @@ use ratatui::{buffer::Buffer, layout::Rect};
 
 use super::{Hint, Panel, Scene, Sheet, identity};
 use crate::{
-    profile::{Accuracy, Blend, Name, Thread, grow},
+    profile::{Accuracy, Blend, Catalog, Name, Owner, Summary, Thread, grow},
     show,
     tui::{
-        history::History,
         keys::Action,
         query::Query,
+        store::Store,
         widgets::{
             self, chart,
             table::{self, Column, Cursor},
@@ -21,8 +21,8 @@ use crate::{
 };
 
 /// `4101 worker`
-pub fn name(history: &History, thread: Thread) -> String {
-    match history.thread_name(thread) {
+pub fn name(store: &Store, thread: Thread) -> String {
+    match store.thread_name(thread) {
         _ if thread.tid == 0 => "(other threads)".into(),
         Some(name) => format!("{} {name}", thread.tid),
         None => thread.tid.to_string(),
@@ -41,50 +41,55 @@ pub struct Row {
     pause_ns: u64,
     lookup_ns: u64,
     cpu_ns: u64,
-    blend: Blend,
+    allocation_blend: Blend,
+    lookup_blend: Blend,
+}
+
+impl Row {
+    fn add(&mut self, catalog: &Catalog, part: &Summary) {
+        for (&site, total) in &part.sites {
+            grow(&mut self.bytes, total.bytes);
+            grow(&mut self.calls, total.calls);
+            self.allocation_blend.merge(part.blend(catalog, site));
+        }
+        for (&site, total) in &part.lookups {
+            grow(&mut self.lookup_ns, total.total_ns);
+            self.lookup_blend.merge(part.blend(catalog, site));
+        }
+        part.collectors.values().for_each(|total| grow(&mut self.pause_ns, total.pause_ns));
+        // The kernel accounts for processes; threads have only samples.
+        if self.who.1.is_some() {
+            part.cpu_by_activity_ns.values().for_each(|&ns| grow(&mut self.cpu_ns, ns));
+        }
+        for process in part.processes.values() {
+            grow(&mut self.cpu_ns, process.cpu_ns);
+            self.command = process.command.clone();
+        }
+    }
 }
 
 /// Everything, then each process followed by its threads, those that allocate most first.
-pub fn rows(history: &History, range_ns: &Range<u64>) -> Vec<Row> {
+pub fn rows(catalog: &Catalog, store: &Store, range_ns: &Range<u64>) -> Vec<Row> {
     let mut rows = BTreeMap::<Who, Row>::from([((None, None), Row::default())]);
-    let mut add = |Thread { pid, tid }, levels: Range<usize>, change: &dyn Fn(&mut Row)| {
-        for &who in &[(None, None), (Some(pid), None), (Some(pid), Some(tid))][levels] {
-            change(rows.entry(who).or_insert_with(|| Row { who, ..Row::default() }));
+    let mut missed = Blend::default();
+    for interval in store.intervals.within(range_ns) {
+        for (&Owner { pid, tid }, part) in &interval.parts {
+            let thread = tid.map(|tid| (Some(pid), Some(tid)));
+            for who in [(None, None), (Some(pid), None)].into_iter().chain(thread) {
+                rows.entry(who).or_insert_with(|| Row { who, ..Row::default() }).add(catalog, part);
+            }
+            missed.merge(part.missed_calls());
         }
-    };
-    for period in history.periods.within(range_ns) {
-        let tick = &period.tick;
-        for one in &tick.allocations {
-            add(one.thread, 0..3, &|row| {
-                grow(&mut row.bytes, one.bytes);
-                grow(&mut row.calls, one.calls);
-                row.blend.add(one.calls, one.accuracy);
-            });
-        }
-        for one in &tick.lookups {
-            add(one.thread, 0..3, &|row| {
-                grow(&mut row.lookup_ns, one.total_ns);
-                row.blend.add(one.calls, one.accuracy);
-            });
-        }
-        for one in &period.pauses {
-            add(one.thread, 0..3, &|row| grow(&mut row.pause_ns, one.total.pause_ns));
-        }
-        // The kernel accounts for processes; threads have only samples.
-        tick.cpu
-            .iter()
-            .for_each(|one| add(one.thread, 2..3, &|row| grow(&mut row.cpu_ns, one.time_ns)));
-        for process in &tick.processes {
-            let whole = Thread { pid: process.pid, tid: 0 };
-            add(whole, 0..2, &|row| grow(&mut row.cpu_ns, process.cpu_ns));
-            add(whole, 1..2, &|row| row.command = process.command.clone());
+        if interval.is_folded {
+            missed.add(0, Accuracy::Estimate);
         }
     }
-    let periods = history.periods.within(range_ns);
-    let has_gaps = periods.iter().any(|period| period.is_crowded || !period.tick.gaps.is_empty());
     let bytes: BTreeMap<Who, u64> = rows.iter().map(|(&who, row)| (who, row.bytes)).collect();
     let mut rows: Vec<Row> = rows.into_values().collect();
-    rows.iter_mut().filter(|_| has_gaps).for_each(|row| row.blend.add(0, Accuracy::Estimate));
+    for row in &mut rows {
+        row.allocation_blend.merge(missed);
+        row.lookup_blend.merge(missed);
+    }
     rows.sort_by_key(|row| {
         let (pid, tid) = row.who;
         (pid.is_some(), Reverse(bytes[&(pid, None)]), pid, tid.is_some(), Reverse(row.bytes))
@@ -119,13 +124,13 @@ impl Panel for Threads {
             rows.len(),
             Some(&mut self.cursor),
             |index, widths| {
-                let (row, accuracy) = (&rows[index], rows[index].blend.accuracy());
+                let (row, accuracy) = (&rows[index], rows[index].allocation_blend.accuracy());
                 let time = |ns, accuracy| {
                     text::figure(ns, accuracy, show::percent(scene.per_second(ns) / 1e9))
                 };
                 let name = match row.who {
                     (Some(pid), Some(tid)) => {
-                        text::plain(format!("  {}", name(scene.history, Thread { pid, tid })))
+                        text::plain(format!("  {}", name(scene.store, Thread { pid, tid })))
                     }
                     (Some(pid), None) => {
                         text::strong(format!("{pid} {}", show::short_command(&row.command)))
@@ -136,8 +141,8 @@ impl Panel for Threads {
                     text::figure(row.bytes, accuracy, show::bytes(scene.per_second(row.bytes))),
                     chart::share_bar(show::ratio(row.bytes, rows[0].bytes), widths[1]),
                     text::figure(row.calls, accuracy, show::count(scene.per_second(row.calls))),
-                    time(row.pause_ns, scene.figures.gc.accuracy),
-                    time(row.lookup_ns, accuracy),
+                    time(row.pause_ns, scene.figures.gc.accuracy()),
+                    time(row.lookup_ns, row.lookup_blend.accuracy()),
                     time(
                         row.cpu_ns,
                         if row.who.1.is_some() { Accuracy::Estimate } else { Accuracy::Exact },

@@ -7,10 +7,9 @@ use ratatui::{buffer::Buffer, layout::Rect, style::Color, text::Line};
 use super::Scene;
 use crate::{
     diagnose::{Finding, Kind},
-    profile::{Accuracy, Metric},
+    profile::{Accuracy, Metric, Series},
     show,
     tui::{
-        history::Series,
         theme,
         widgets::{self, chart, text},
     },
@@ -34,11 +33,12 @@ const fn strip(series: Series, label: &'static str, colour: Color, storm: Option
 }
 
 /// The more telling first: the last are dropped on a low screen.
-const STRIPS: [Strip; 6] = [
+const STRIPS: [Strip; 7] = [
     strip(Series::BytesPerSecond, "Allocation", theme::BLUE, Some(Kind::AllocationStorm)),
     strip(Series::PauseShare, "Collecting", theme::AMBER, Some(Kind::GcThrash)),
     strip(Series::LookupShare, "Lookups", theme::PURPLE, Some(Kind::LookupStorm)),
-    strip(Series::HeapBytes, "Heap", theme::GREEN, Some(Kind::Leak)),
+    strip(Series::UsedBytes, "Heap in use", theme::GREEN, Some(Kind::Leak)),
+    strip(Series::HeapBytes, "Heap size", theme::GREEN, Some(Kind::Leak)),
     strip(Series::RssBytes, "RSS", theme::TEAL, Some(Kind::Leak)),
     strip(Series::CpuShare, "CPU", theme::GREY, None),
 ];
@@ -51,10 +51,14 @@ pub fn draw(buffer: &mut Buffer, area: Rect, scene: &Scene, findings: &[Finding]
         return;
     }
     let plot = Rect { x: inside.x + LABEL_WIDTH, width, ..inside };
-    let (scope, timeline) = (&scene.query.scope, &scene.history.timeline);
-    let (range_ns, who) = (scope.window.chart_range_ns(scene.history), scope.who());
+    let (scope, timeline) = (&scene.query.scope, &scene.store.timeline);
+    let (range_ns, who) = (scope.period.chart_range_ns(scene.store), scope.who());
     let values = |strip: &Strip| {
-        timeline.resample(&range_ns, width.into(), |point| point.value(strip.series, &who))
+        timeline.resample(&range_ns, width.into(), |load| match strip.series {
+            // Processes pause side by side, so their shares of the time don't add up.
+            Series::PauseShare => load.highest_mean(strip.series, &who).min(1.0),
+            series => load.mean(series, &who),
+        })
     };
     let strips: Vec<_> = (STRIPS.iter().map(|strip| (strip, values(strip))))
         .filter(|(strip, values)| is_worth_a_row(scene, strip.series, chart::peak(values)))
@@ -78,8 +82,9 @@ pub fn draw(buffer: &mut Buffer, area: Rect, scene: &Scene, findings: &[Finding]
         let label =
             text::spread(name, text::strong(now(scene, strip.series)).into(), LABEL_WIDTH - 1);
         widgets::lines(buffer, row, [label]);
-        let is_sampled = timeline.within(&range_ns).iter().any(|at| at.is_sampled(strip.series));
-        let peak = format!(" peak {}", figure(strip.series, is_sampled, peak));
+        let loads = timeline.within(&range_ns).iter();
+        let accuracy = Accuracy::derived(loads.map(|load| load.accuracy(strip.series)));
+        let peak = format!(" peak {}", figure(strip.series, accuracy, peak));
         let beside = Rect { x: plot.right(), width: peak_width, ..row };
         widgets::lines(buffer, beside, [text::faint(peak).into()]);
         y += height;
@@ -111,7 +116,7 @@ fn is_worth_a_row(scene: &Scene, series: Series, peak: f64) -> bool {
     match series {
         Series::PauseShare => peak > 0.0 || !scene.figures.totals.collectors.is_empty(),
         Series::LookupShare => peak >= 0.005,
-        Series::HeapBytes => peak > 0.0,
+        Series::HeapBytes | Series::UsedBytes => peak > 0.0,
         _ => true,
     }
 }
@@ -125,35 +130,36 @@ fn top_of(series: Series, peak: f64) -> f64 {
 }
 
 /// Sizes and CPU time are the kernel's or the runtime's own account, and never sampled.
-fn figure(series: Series, is_sampled: bool, value: f64) -> String {
-    let accuracy = if is_sampled { Accuracy::Estimate } else { Accuracy::Exact };
+fn figure(series: Series, accuracy: Accuracy, value: f64) -> String {
     match series {
         Series::BytesPerSecond => show::marked(accuracy, show::bytes(value) + "/s"),
         Series::PauseShare | Series::LookupShare => text::share(accuracy, value),
         Series::CpuShare => show::percent(value),
-        Series::HeapBytes | Series::RssBytes => show::bytes(value),
+        Series::HeapBytes | Series::UsedBytes | Series::RssBytes | Series::LiveBytes => {
+            show::bytes(value)
+        }
     }
 }
 
-/// Rates are averages over the window, and sizes are as they were at its end.
+/// Rates are averages over the period, and sizes are as they were at its end.
 fn now(scene: &Scene, series: Series) -> String {
     let (figures, totals) = (scene.figures, &scene.figures.totals);
     let rate = |metric| scene.per_second(figures.whole(metric));
     let (accuracy, value) = match series {
         Series::BytesPerSecond => (figures.accuracy(Metric::Bytes), rate(Metric::Bytes)),
-        Series::PauseShare => (figures.gc.accuracy, figures.pause_share),
+        Series::PauseShare => (figures.gc.accuracy(), figures.pause_share),
         Series::LookupShare => (figures.accuracy(Metric::Lookup), rate(Metric::Lookup) / 1e9),
         Series::CpuShare => {
             let by_process = totals.processes.values().map(|p| scene.per_second(p.cpu_ns) / 1e9);
             (Accuracy::Exact, by_process.fold(0.0, |sum, share| sum + share))
         }
-        Series::HeapBytes | Series::RssBytes => {
-            let points = scene.history.timeline.within(&figures.range_ns).iter().rev();
-            let mut sizes = points.map(|point| point.value(series, &scene.query.scope.who()));
+        Series::HeapBytes | Series::UsedBytes | Series::RssBytes | Series::LiveBytes => {
+            let loads = scene.store.timeline.within(&figures.range_ns).iter().rev();
+            let mut sizes = loads.map(|load| load.mean(series, &scene.query.scope.who()));
             (Accuracy::Exact, sizes.find(|&size| size > 0.0).unwrap_or(0.0))
         }
     };
-    show::marked(accuracy, figure(series, false, value))
+    show::marked(accuracy, figure(series, Accuracy::Exact, value))
 }
 
 fn column_at(ns: u64, range_ns: &Range<u64>, width: u16) -> f64 {

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Hint, Panel, Scene, Sheet, amount, amount_cell, identity, metric_name};
 use crate::{
-    profile::{CallTree, Catalog, Direction, Frame, Metric, Node, Totals},
+    profile::{CallTree, Catalog, Direction, Frame, Node, Summary},
     tui::{
         keys::Action,
         query::Query,
@@ -26,22 +26,30 @@ pub struct Tree {
     pub nodes: Vec<Node>,
     /// For each node, a hash of the functions that lead to it.
     pub paths: Vec<u64>,
+    /// The nodes that stand for a chain of a framework's frames, with its length.
+    folds: FxHashMap<usize, usize>,
 }
 
 impl Tree {
-    pub fn new(catalog: &Catalog, totals: &Totals, metric: Metric, direction: Direction) -> Self {
-        let mut stacks = totals.weighed(catalog, metric);
+    pub fn new(catalog: &Catalog, totals: &Summary, query: &Query, direction: Direction) -> Self {
+        let mut stacks = totals.weighed(catalog, query.metric);
         // A node shows the line of the first stack to reach it, which should be the heaviest.
         stacks.sort_unstable_by_key(|&(stack, weight)| (std::cmp::Reverse(weight), stack));
-        let nodes = CallTree::new(catalog, &stacks, direction).nodes;
+        let mut tree = CallTree::new(catalog, &stacks, direction);
         let functions: Vec<u64> =
-            catalog.frames.iter().map(|frame| identity((&frame.function, &frame.module))).collect();
+            catalog.frames.iter().map(|frame| identity(frame.function_key())).collect();
         let mut paths = vec![direction as u64];
-        for node in &nodes[1..] {
+        for node in &tree.nodes[1..] {
             let function = node.frame.map(|frame| functions[frame.0 as usize]);
             paths.push(identity((paths[node.parent], function)));
         }
-        Self { nodes, paths }
+        let folds = if query.shows_all_frames { FxHashMap::default() } else { tree.fold(catalog) };
+        Self { nodes: tree.nodes, paths, folds }
+    }
+
+    /// What follows the name of a node that has others folded into it.
+    pub fn fold_mark(&self, node: usize) -> Option<String> {
+        self.folds.get(&node).map(|length| format!(" … {length} frames (z)"))
     }
 
     pub fn frame<'a>(&self, catalog: &'a Catalog, node: usize) -> Option<&'a Frame> {
@@ -135,6 +143,7 @@ impl Panel for CallTreePanel {
             };
             let mut name = Line::from(text::faint(" ".repeat(indent.min(room + 8)) + fold));
             name.extend(tree.frame(scene.catalog, at).into_iter().flat_map(stack::frame_line));
+            name.extend(tree.fold_mark(at).map(text::faint));
             vec![
                 amount_cell(metric, accuracy, node.total),
                 text::share(accuracy, share).into(),
@@ -154,6 +163,7 @@ impl Panel for CallTreePanel {
         let path_of = |row: usize| tree.paths[rows[row].0];
         let is_leaf = tree.nodes[node].children.is_empty();
         match action {
+            Action::Letter('z') => query.shows_all_frames = !query.shows_all_frames,
             Action::Letter('i') => {
                 let is_top_down = query.direction == Direction::TopDown;
                 query.direction =

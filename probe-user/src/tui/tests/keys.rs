@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::{
+    profile::{scenario::*, *},
     report::Format,
     tui::{
         export::{self, Export},
@@ -105,4 +106,27 @@ fn an_export_has_the_scope_of_the_screen() {
     assert_eq!(report["gc"]["collections"], 900);
     assert_eq!(report["sites"].as_array().unwrap().len(), 1);
     assert_eq!(report["findings"][0]["function"], "new_buffer");
+}
+
+#[test]
+fn a_key_unfolds_a_framework_and_a_long_kind_is_whole() {
+    let mut scenario = Scenario::default();
+    let frames = ["handle", "inner", "routing", "filtering", "outer"].map(|function| {
+        let kind = if function == "handle" { FrameKind::Program } else { FrameKind::Library };
+        scenario.frame(Frame { function: function.into(), line: Some(1), kind, ..Frame::default() })
+    });
+    let stack = scenario.stack_of(frames.into());
+    let (site, runtime) = (scenario.site_at("go", "refill", stack), scenario.runtime("go"));
+    let mut tick = scenario.tick(SECOND_NS);
+    tick.allocations = vec![allocations(site, 10, 64)];
+    let kind = Some("sweep termination".into());
+    tick.collections =
+        vec![Collection { runtime, thread: MAIN_THREAD, count: 1, kind, ..Collection::default() }];
+    let mut session = Session::new(LARGE, |_| ());
+    session.show(vec![tick]);
+    assert!(session.after("2").contains("z … 4 frames, from inner to outer"));
+    assert!(session.after("z").contains("  filtering"));
+    assert!(session.after("4").contains("outer … 4 frames (z)"));
+    assert!(session.after("z3").contains("filtering"));
+    assert!(session.after("5").contains("sweep termination"));
 }

@@ -8,7 +8,7 @@ use ratatui::{Terminal, backend::TestBackend, style::Color};
 
 use super::*;
 use crate::{
-    profile::{Live, SiteId},
+    profile::{Basis, Live, Memory, SiteId},
     runtimes::Candidate,
     tui::{CommandLog, keys::Action, picker::Picker, theme},
 };
@@ -55,6 +55,27 @@ fn a_healthy_service_is_told_what_was_watched() {
 }
 
 #[test]
+fn memory_has_its_parts_and_the_sites_that_hold_it() {
+    let mut session = Session::new(SMALL, |_| {});
+    let mut ticks = service::ticks()[..4].to_vec();
+    for (step, tick) in (1..).zip(&mut ticks) {
+        let (process, bytes) = (&mut tick.processes[0], step << 22);
+        process.vitals.memory = Some(Memory {
+            anonymous_bytes: bytes + (9 << 20),
+            file_bytes: 3 << 20,
+            stack_bytes: Some(1 << 20),
+            allocated_bytes: Some(bytes + (6 << 20)),
+            held_bytes: Some(2 << 20),
+            ..Memory::default()
+        });
+        let (site, pid, basis) = (SiteId(2), process.pid, Basis::Samples);
+        tick.live = vec![Live { site, pid, bytes, blocks: bytes / 480, basis, ..Live::default() }];
+    }
+    session.show(ticks);
+    assert_snapshot!("memory", session.after("9"));
+}
+
+#[test]
 fn leaks_and_types_get_columns_and_a_grouping() {
     let mut session = Session::new((140, 24), |origin| origin.header.leaks = true);
     let mut ticks = service::ticks()[..4].to_vec();
@@ -67,6 +88,7 @@ fn leaks_and_types_get_columns_and_a_grouping() {
         blocks: 6553,
         peak_bytes: 4 << 20,
         short_lived: 950,
+        ..Live::default()
     }];
     session.show(ticks);
     assert_snapshot!("sites_by_live_bytes", session.after("2sss"));

@@ -24,12 +24,13 @@ pub fn chain(catalog: &Catalog, stack: StackId, width: u16) -> Line<'static> {
     line.extend(
         show::place(culprit).map(|place| text::styled(format!(" {place}"), theme::TEAL.into())),
     );
-    let callers = catalog.frames_of(stack).skip_while(|frame| !std::ptr::eq(*frame, culprit));
-    for caller in callers.skip(1) {
-        if line.width() + 3 + caller.function.width().min(16) > usize::from(width) {
+    let parts = catalog.folded(stack).into_iter().skip_while(|it| !std::ptr::eq(it[0], culprit));
+    for part in parts.skip(1) {
+        let caller = if let [frame] = part[..] { &*frame.function } else { "…" };
+        if line.width() + 3 + caller.width().min(16) > usize::from(width) {
             break;
         }
-        line.push_span(text::faint(format!(" < {}", caller.function)));
+        line.push_span(text::faint(format!(" < {caller}")));
     }
     line
 }
@@ -39,14 +40,16 @@ pub fn chain(catalog: &Catalog, stack: StackId, width: u16) -> Line<'static> {
 pub struct StackBox {
     shown: Option<StackId>,
     first: usize,
+    is_unfolded: bool,
 }
 
 impl StackBox {
-    /// Returns whether the action scrolled it.
+    /// Returns whether the action was for it.
     pub fn step(&mut self, action: Action) -> bool {
         match action {
             Action::Letter('J') => self.first += 1,
             Action::Letter('K') => self.first = self.first.saturating_sub(1),
+            Action::Letter('z') => self.is_unfolded = !self.is_unfolded,
             _ => return false,
         }
         true
@@ -64,7 +67,11 @@ impl StackBox {
             self.first = 0;
         }
         let is_truncated = catalog[stack].truncated;
-        let length = catalog[stack].frames.len() + usize::from(is_truncated);
+        let parts = match self.is_unfolded {
+            true => catalog.frames_of(stack).map(|frame| vec![frame]).collect(),
+            false => catalog.folded(stack),
+        };
+        let length = parts.len() + usize::from(is_truncated);
         let page = usize::from(area.height.saturating_sub(2));
         self.first = self.first.min(length.saturating_sub(page));
         let remark = match length > page {
@@ -73,10 +80,14 @@ impl StackBox {
         };
         let inside = super::titled(buffer, area, title, &remark);
         let culprit = catalog.culprit(stack);
-        let frames = || catalog.frames_of(stack).skip(self.first).take(page);
-        let widest = frames().map(|frame| frame.function.width()).max().unwrap_or(0);
+        let shown = || parts.iter().skip(self.first).take(page);
+        let frames = shown().filter(|part| part.len() == 1);
+        let widest = frames.map(|part| part[0].function.width()).max().unwrap_or(0);
         let name_width = widest.min(usize::from(inside.width) * 3 / 5);
-        let lines = frames().map(|frame| {
+        let lines = shown().map(|part| {
+            let [frame] = part[..] else {
+                return vec![text::styled("z ", theme::KEY), text::faint(show::fold(part))].into();
+            };
             let is_culprit = std::ptr::eq(frame, culprit);
             let style = if is_culprit { theme::STRONG } else { theme::frame(frame.kind) };
             let padding = " ".repeat(name_width.saturating_sub(frame.function.width()) + 2);
