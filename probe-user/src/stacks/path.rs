@@ -4,7 +4,7 @@
 use gcprobe_ebpf::{MAX_PATH_STEPS, PATH_REGISTERS, PATH_WORDS};
 
 use super::{Snapshot, Stacks, Walk, unwind::SP};
-use crate::elf::{Rule, Slot, arch};
+use crate::elf::{Rule, Slot};
 
 const WORD: usize = size_of::<u64>();
 
@@ -24,9 +24,8 @@ impl Path {
         let mut places = [0, 1];
         let mut stack_depth = snapshot.stack_depth;
         for &location in &walk.locations {
-            let described = table.location(location).rule;
-            let rule = stack_depth.take().map(|depth| arch::at_trap(depth, described));
-            let (base, offset, return_address, saved) = match rule.or(described)? {
+            let rule = table.location(location).rule_at(stack_depth.take());
+            let (base, offset, return_address, saved) = match rule? {
                 Rule::Outermost => return Some(()),
                 Rule::Caller {
                     cfa: Slot::Sum(base, offset),

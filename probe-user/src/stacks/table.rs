@@ -12,7 +12,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::Unnamed;
 use crate::{
-    elf::Rule,
+    elf::{Rule, arch},
     profile::{Frame, FrameKind, Name, ProbeId, RuntimeId, SiteId, StackId},
     runtimes::{Class, Examination, Module, ModuleId, Runtime, Work},
 };
@@ -40,6 +40,13 @@ pub struct Location {
     pub rule: Option<Rule>,
     pub class: Class,
     pub module: Option<ModuleId>,
+}
+
+impl Location {
+    /// At a trap the depth of the stack is known, whatever the unwind tables say.
+    pub(super) fn rule_at(&self, known_depth: Option<u64>) -> Option<Rule> {
+        known_depth.map(|depth| arch::at_trap(depth, self.rule)).or(self.rule)
+    }
 }
 
 /// What the namer needs to know of a location.

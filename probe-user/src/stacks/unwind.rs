@@ -105,8 +105,7 @@ impl Walk {
             if location != LocationId::GENERATED || self.locations.last() != Some(&location) {
                 self.locations.push(location);
             }
-            let described = table.location(location).rule;
-            let rule = known_depth.map(|depth| arch::at_trap(depth, described)).or(described);
+            let rule = table.location(location).rule_at(known_depth);
             let mut caller = self.step(snapshot, &cursor, rule.unwrap_or(BY_FRAME_POINTER));
             // A fiber's first function was never called, and its fresh stack holds no return address.
             if rule.is_some() && caller.is_ok_and(|caller| caller.ip == 0) {

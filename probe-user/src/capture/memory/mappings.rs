@@ -8,14 +8,15 @@ use std::{collections::VecDeque, ops::Range};
 use rustc_hash::FxHashMap;
 
 use crate::{
-    capture::warden::{Coverage, ProbeKey},
+    capture::{
+        tally::DISARMING_BURST_NS,
+        warden::{Coverage, ProbeKey},
+    },
     profile::{SECOND_NS, SiteId, Thread},
 };
 
 /// Of one window, and of one probe's armed time.
 const MAX_CALLS: usize = 4096;
-/// The calls just before a disarming may be a burst that is over.
-const BURST_NS: u64 = 20_000_000;
 /// A shorter time tells no rate.
 const SHORTEST_ARMED_NS: u64 = 100_000_000;
 /// So many may come together in one window, however rare they are.
@@ -82,7 +83,7 @@ impl MissedMappings {
         self.stand_ins.remove(&probe);
         if let Some(mut spell) = self.armed.remove(&probe).filter(|_| coverage == Coverage::Sampled)
         {
-            spell.span.end = at_ns.saturating_sub(BURST_NS);
+            spell.span.end = at_ns.saturating_sub(DISARMING_BURST_NS);
             spell.calls.retain(|call| call.at_ns < spell.span.end);
             if spell.span.end >= spell.span.start + SHORTEST_ARMED_NS && !spell.calls.is_empty() {
                 self.stand_ins.insert(probe, (spell, at_ns));

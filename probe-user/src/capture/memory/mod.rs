@@ -76,6 +76,12 @@ fn pool_freed_by(call: BlockCall) -> Option<Pool> {
     }
 }
 
+fn add_estimates(missed: Vec<Mappings>, rows: &mut Rows) {
+    for Mappings { site, thread, calls, bytes } in missed {
+        rows.add_allocations(site, thread, (calls, bytes), Accuracy::Estimate);
+    }
+}
+
 impl MemoryMeter {
     pub fn is_growing(&self, now_ns: u64) -> bool {
         self.trends.iter().any(|trend| trend.is_growing(now_ns))
@@ -131,9 +137,7 @@ impl MemoryMeter {
     /// A window of the probes for blocks.
     pub fn close_window(&mut self, window: &Window, rows: &mut Rows) {
         let span = window.opened_ns..window.closed_ns;
-        for Mappings { site, thread, calls, bytes } in self.missed_mappings.close_window(&span) {
-            rows.add_allocations(site, thread, (calls, bytes), Accuracy::Estimate);
-        }
+        add_estimates(self.missed_mappings.close_window(&span), rows);
         let is_brk = |it: &InstalledProbe| matches!(it.block_call, Some(BlockCall::Brk));
         if self.probes.values().any(|(it, coverage)| is_brk(it) && *coverage != Coverage::Armed) {
             self.program_break = None;
@@ -146,9 +150,7 @@ impl MemoryMeter {
         if self.probes.is_empty() {
             self.missed_mappings = MissedMappings::default();
         }
-        for Mappings { site, thread, calls, bytes } in self.missed_mappings.cut(now_ns) {
-            rows.add_allocations(site, thread, (calls, bytes), Accuracy::Estimate);
-        }
+        add_estimates(self.missed_mappings.cut(now_ns), rows);
     }
 
     /// Its probes stay until the next tick finds that the new program is not growing.

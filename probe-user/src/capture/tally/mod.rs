@@ -26,3 +26,6 @@ pub use rows::Rows;
 pub use sample::{LARGE_REQUEST_BYTES, Sample, What};
 pub use survivors::{Change, Fate, Fingerprint, Look, Pool, SampledBlock, Survivors, Usage, Young};
 pub use volumes::SizedSite;
+
+/// The calls in this time before a disarming may be a burst that caused it, and is over.
+pub const DISARMING_BURST_NS: u64 = 20_000_000;

@@ -33,7 +33,6 @@ use crate::profile::{Accuracy, Allocations, Basis, Live, SiteId};
 /// Blocks from the last part of a window are left out: their frees would come just after it.
 const TAIL_DIVISOR: u64 = 5;
 const LONGEST_TAIL_NS: u64 = 1_000_000;
-const BURST_NS: u64 = 20_000_000;
 /// For when no window's report comes.
 const MAX_PENDING: usize = 1 << 14;
 /// Garbage is swept after one collection, and its place is taken by the next.
@@ -109,7 +108,7 @@ impl Survivors {
 
     /// The burst that got a probe disarmed would outweigh many windows, and its frees were not seen.
     pub fn disarmed(&mut self, at_ns: u64) {
-        self.admit(false, |born_ns| born_ns + BURST_NS < at_ns);
+        self.admit(false, |born_ns| born_ns + super::DISARMING_BURST_NS < at_ns);
     }
 
     fn count(&mut self, block: &SampledBlock) {
