@@ -125,6 +125,20 @@ fn native_memory_under_a_jvm_is_laid_on_the_java_method() {
 }
 
 #[test]
+fn threads_that_are_never_joined_are_laid_on_their_starter() {
+    let service = ready(&mut Command::new(workload("unjoined")));
+    let report = report_once(&attach(&service), "the leak", |it| blames(it, "start_tone"));
+    assert_eq!(report.findings[0].title, "Thread leak");
+}
+
+#[test]
+fn objects_that_a_library_builds_on_many_stacks_are_laid_on_its_caller() {
+    let script = format!("{WORKLOAD_SOURCES}/tls_clients.py");
+    let service = ready(Command::new("/usr/bin/python3").arg(script));
+    report_once(&attach(&service), "the leak", |it| blames(it, "poll_device"));
+}
+
+#[test]
 fn a_set_that_grows_in_redis_is_named_among_its_churn() {
     take_turn();
     let folder = TempDir::new().unwrap();

@@ -3,6 +3,8 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+use crate::Register;
+
 pub const MAX_SOURCE_FRAMES: usize = 128;
 /// How many of an interpreter's threads are searched for one that is not the running one.
 pub const MAX_SEARCHED_THREADS: usize = 64;
@@ -64,7 +66,9 @@ pub struct FrameLayout {
     /// In a function's description.
     pub stamp: u16,
     pub flags: u16,
-    pub padding: [u16; 2],
+    /// Stands in for the root, in code that keeps its thread at hand. No list is then searched.
+    pub root_register: Register,
+    pub padding: [u8; 3],
 }
 
 impl FrameLayout {

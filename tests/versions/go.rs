@@ -41,6 +41,15 @@ fn heap_size(go: &Build) {
     });
 }
 
+/// The runtime makes a goroutine on its thread's own stack.
+fn starter_of_goroutines(go: &Build) {
+    let report = watch(&mut Command::new(built(go, "stuck_readers.go", STRIPPED)), 2);
+    let first = &report.sites[0];
+    let frame = first.stack.iter().find(|frame| frame.function == "main.push");
+    assert_eq!(frame.and_then(|it| it.line), Some(line_with("stuck_readers.go", "go readResults")));
+    assert!(chain(&first.stack).contains("main.push < main.main"), "{first:?}");
+}
+
 fn callers_of_c(go: &Build) {
     for flags in ["", STRIPPED] {
         let program = built(go, "cgo_callers.go", flags);
@@ -81,9 +90,9 @@ fn an_unknown_table_is_refused_with_the_version(go: &Build) {
 }
 
 cells! {
-    go_1_19_bookworm: sites, heap_size, callers_of_c;
-    go_1_22: sites, heap_size, callers_of_c;
-    go_1_24: sites, heap_size, callers_of_c;
-    go_1_26: sites, heap_size, callers_of_c;
-    go_1_27_forky: sites, heap_size, callers_of_c, an_unknown_table_is_refused_with_the_version;
+    go_1_19_bookworm: sites, heap_size, starter_of_goroutines, callers_of_c;
+    go_1_22: sites, heap_size, starter_of_goroutines, callers_of_c;
+    go_1_24: sites, heap_size, starter_of_goroutines, callers_of_c;
+    go_1_26: sites, heap_size, starter_of_goroutines, callers_of_c;
+    go_1_27_forky: sites, heap_size, starter_of_goroutines, callers_of_c, an_unknown_table_is_refused_with_the_version;
 }

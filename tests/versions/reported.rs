@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::{cell::*, support::*};
+use crate::{cell::*, go, support::*};
 
 #[track_caller]
 fn assert_blamed(report: &Report, function: &str, words: &str) {
@@ -18,12 +18,15 @@ fn buffers_force_full_collections(build: &Build) {
 }
 
 fn a_timer_for_each_job(build: &Build) {
-    let (program, cache) = (workload("timers"), workload("go-cache"));
-    let mut go = Command::new(build.path("bin/go"));
-    go.args(["build", "-o", &program, "timers.go"]).current_dir(WORKLOAD_SOURCES);
-    stdout_of(go.envs([("CGO_ENABLED", "0"), ("GOCACHE", &cache)]));
+    let program = go::built(build, "timers.go", "");
     assert_blamed(&watch(&mut Command::new(&program), 10), "main.consume", "time.After");
     assert_eq!(watch(Command::new(&program).arg("reusing"), 6).verdicts(), [""; 0]);
+}
+
+fn readers_of_channels_that_are_never_closed(build: &Build) {
+    let program = go::built(build, "stuck_readers.go", "-s -w");
+    assert_blamed(&watch(&mut Command::new(&program), 15), "main.push", "keeps");
+    assert_eq!(watch(Command::new(&program).arg("closing"), 10).verdicts(), [""; 0]);
 }
 
 mod long {
@@ -32,7 +35,7 @@ mod long {
     cells! {
         nodejs_20: buffers_force_full_collections;
         nodejs_24: buffers_force_full_collections;
-        go_1_22: a_timer_for_each_job;
-        go_1_26: a_timer_for_each_job;
+        go_1_22: a_timer_for_each_job, readers_of_channels_that_are_never_closed;
+        go_1_26: a_timer_for_each_job, readers_of_channels_that_are_never_closed;
     }
 }

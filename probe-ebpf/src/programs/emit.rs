@@ -140,7 +140,7 @@ impl<'a> Hit<'a> {
             return Tail::NONE;
         }
         let (sp, most) = (self.registers.sp(), u64::from(MAX_STACK_BYTES));
-        if let Some(interpreted) = Interpreted::find(self.cookie.pid(), sp) {
+        if let Some(interpreted) = Interpreted::find(self.cookie.pid(), self.registers) {
             let stack_bytes = interpreted.native_bytes as usize;
             return Tail { stack_bytes, interpreted: Some(interpreted), ..Tail::NONE };
         }

@@ -10,7 +10,8 @@ use aya_ebpf::{
     maps::HashMap,
 };
 use gcprobe_ebpf::{
-    FrameLayout, Hops, MAX_SEARCHED_THREADS, MAX_STACK_BYTES, SourceFrame, SourceFrames, Walker,
+    FrameLayout, Hops, MAX_SEARCHED_THREADS, MAX_STACK_BYTES, Registers, SourceFrame, SourceFrames,
+    Walker,
 };
 
 /// By pid.
@@ -22,6 +23,8 @@ static WALKERS: HashMap<u32, Walker> = HashMap::with_max_entries(1024, 0);
 const MAX_DEPTH_BELOW_TOP: u64 = 512 << 10;
 /// Copied where the place of the innermost loop is not known. With the frames it fills two pages.
 const GUESSED_NATIVE_BYTES: u64 = 5120;
+/// A thread that is found by a register may run on the next stack down, and those can be 8 KiB.
+const MAX_DEPTH_BY_REGISTER: u64 = 7 << 10;
 /// The low bits of a reference to code may be a tag.
 const TAG: u64 = 3;
 
@@ -35,10 +38,11 @@ pub struct Interpreted {
 
 impl Interpreted {
     #[inline(always)]
-    pub fn find(pid: u32, sp: u64) -> Option<Self> {
+    pub fn find(pid: u32, registers: &Registers) -> Option<Self> {
         // SAFETY: the map's memory is never freed, and no value in it can do more than misread.
         let walker = unsafe { WALKERS.get(pid) }?;
-        let state = own_state(pid, sp);
+        let sp = registers.sp();
+        let state = own_state(pid, sp, registers.get(walker.layout.root_register).unwrap_or(0));
         let native_bytes = depth(&walker.layout, state, sp);
         let has_frames = native_bytes != 0 && follow(&walker.layout.frame, state) != 0;
         has_frames.then_some(Self { walker, state, native_bytes })
@@ -89,9 +93,13 @@ extern "C" fn calling_frame(frame: u64, caller: u16, frame_bytes: u16, end: u64)
 /// Zero if the current thread is none of the interpreter's.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn own_state(pid: u32, sp: u64) -> u64 {
+extern "C" fn own_state(pid: u32, sp: u64, in_register: u64) -> u64 {
     // SAFETY: as in `Interpreted::find`.
     let Some(Walker { root, layout }) = (unsafe { WALKERS.get(pid) }) else { return 0 };
+    if in_register != 0 {
+        let state = follow(&layout.state, follow(&layout.running_thread, in_register));
+        return if depth(layout, state, sp) <= MAX_DEPTH_BY_REGISTER { state } else { 0 };
+    }
     let state = follow(&layout.state, follow(&layout.running_thread, *root));
     if depth(layout, state, sp) != 0 {
         return state;

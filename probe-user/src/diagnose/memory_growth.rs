@@ -1,33 +1,31 @@
 //! `leak`: memory that grows steadily, with the sites whose sampled blocks account for that, or
 //! else the part of the RSS in which it is.
 
+mod description;
 mod keepers;
+mod unjudged;
 
 use rustc_hash::FxHashMap;
 
-use self::keepers::Keeper;
+use self::{keepers::Keeper, unjudged::Unjudged};
 use super::{
-    Kind, MIB, SECOND_NS,
-    episode::{Description, Evidence, Symptom, Verdict},
+    MIB, SECOND_NS,
+    episode::{Symptom, Verdict},
     levels::{Levels, Reading, Rise},
     limits::Deadline,
     suspects,
     usage::Usage,
-    words,
 };
-use crate::{
-    profile::{Accuracy, Basis, Catalog, LimitKind, Memory, Name, Part, SiteId},
-    show,
-};
+use crate::profile::{Basis, Catalog, LimitKind, Memory, Name, Part, SiteId};
 
 /// The least growth with a site to blame; and without one, of each kind of memory.
 const LEAST_BYTES: u64 = MIB;
 const LEAST_HELD_BYTES: f64 = 4.0 * MIB as f64;
 const LEAST_IN_USE_BYTES: f64 = 4.0 * MIB as f64;
+const LEAST_STACK_BYTES: f64 = 4.0 * MIB as f64;
 const LEAST_ANONYMOUS_BYTES: f64 = 16.0 * MIB as f64;
 /// A virtual machine takes this many times as much for itself, while it compiles the program.
 const MANAGED_FACTOR: f64 = 8.0;
-const MOST_SITES: usize = 24;
 /// Growth that has stopped for this long is withdrawn, unless it lasted for the second.
 const PATIENCE_NS: u64 = 2 * SECOND_NS;
 const LASTING_NS: u64 = 600 * SECOND_NS;
@@ -39,6 +37,7 @@ pub struct Detector {
     began_ns: Option<u64>,
     /// Bytes and blocks.
     live: FxHashMap<SiteId, (u64, u64)>,
+    unjudged: Unjudged,
     /// By the function to blame, when each finding was raised and when it last held.
     raised: FxHashMap<Option<Name>, (u64, u64)>,
 }
@@ -53,6 +52,8 @@ pub struct MemoryGrowth {
     memory: Memory,
     part: Option<Part>,
     deadline: Option<Deadline>,
+    /// A collected heap is in the process too.
+    is_managed: bool,
 }
 
 /// The level that has risen.
@@ -70,6 +71,10 @@ enum Cause {
     Site(Keeper),
     /// At its worst of late, with the allocator's advice.
     Fragmentation(Memory, Name),
+    /// With where they are started.
+    Threads(Option<SiteId>),
+    /// No sample shows it, but no other function allocates enough. With its bytes a second.
+    Suspect(SiteId, f64),
     /// With whether blocks were sampled at all.
     Unknown(bool),
 }
@@ -118,15 +123,14 @@ impl Detector {
                 Basis::Unknown | Basis::Frees => self.live.remove(&row.site),
             };
         }
+        self.unjudged.add(catalog, usage, &self.live);
         let Some(memory) = usage.vitals().and_then(|vitals| vitals.memory) else { return };
         let held = self.live.iter().filter(|(_, held)| held.0 > 0);
-        let mut sites = Vec::from_iter(held.map(|(&site, held)| (site, held.0)));
+        let sites = Vec::from_iter(held.map(|(&site, held)| (site, held.0)));
         let kept = sites.iter().filter(|&&(site, _)| is_collected(catalog, site));
         let kept_bytes = kept.map(|&(_, bytes)| bytes).fold(0, u64::saturating_add);
         let left_bytes = usage.vitals().and_then(|vitals| vitals.used_bytes);
-        sites.sort_unstable_by_key(|&(site, bytes)| (std::cmp::Reverse(bytes), site));
-        sites.truncate(MOST_SITES);
-        sites.shrink_to_fit();
+        let sites = keepers::leading_sites(catalog, sites);
         self.levels.add(Reading { at_ns: usage.end_ns, memory, left_bytes, kept_bytes, sites });
     }
 
@@ -156,9 +160,19 @@ impl Detector {
                 memory,
                 part: part.or_else(|| Some(memory.growing_part(&rise.first().memory)?.0)),
                 deadline,
+                is_managed,
             };
             Symptom { began_ns: rise.first().at_ns, ..Symptom::new(usage, function, growth) }
         };
+
+        let is_in_stacks = |rise: &Rise| {
+            memory.change(Part::Stacks, &rise.first().memory)
+                >= Some(LEAST_STACK_BYTES.max(rise.bytes() / 3.0))
+        };
+        if let Some(rise) = private.filter(is_in_stacks) {
+            let cause = Cause::Threads(self.thread_starter(catalog));
+            return Some(vec![symptom(rise, None, cause, Some(Part::Stacks))]);
+        }
 
         let mut symptoms = Vec::new();
         if let Some((measure, rise, keepers)) = self.heap_keepers(catalog, private) {
@@ -219,86 +233,9 @@ impl Detector {
             .filter(|it| (!is_managed || has_no_room) && it.bytes() >= LEAST_ANONYMOUS_BYTES);
         let allocated = allocated.filter(|it| it.bytes() >= factor * LEAST_IN_USE_BYTES);
         let (rise, part) = (allocated.or(private)?, allocated.map(|_| Part::InUse));
-        Some(vec![symptom(rise, None, Cause::Unknown(!self.live.is_empty()), part)])
-    }
-}
-
-impl Evidence for MemoryGrowth {
-    const KIND: Kind = Kind::Leak;
-    const TITLE: &str = "Memory leak";
-    const ONE_PER_PROCESS: bool = false;
-
-    fn title(&self) -> &'static str {
-        match self.cause {
-            Cause::Site(_) => Self::TITLE,
-            Cause::Fragmentation(..) => "Heap fragmentation",
-            Cause::Unknown(_) => "Growing memory",
-        }
-    }
-
-    /// Each symptom has all of the growth so far. Of several processes, the fastest is shown.
-    fn merge(&mut self, other: Self) {
-        if other.pid == self.pid || other.bytes_per_second > self.bytes_per_second {
-            *self = other;
-        }
-    }
-
-    fn describe(&self, catalog: &Catalog, _: f64) -> Description {
-        let (stack, cause, advice) = match &self.cause {
-            Cause::Site(Keeper { site, bytes_per_second, held: (bytes, blocks), is_mixed }) => {
-                let stack = catalog[*site].stack;
-                let cause = format!(
-                    "{} keeps ~{}/s, and by then held ~{}{} in ~{}.",
-                    words::chain(catalog, stack),
-                    show::bytes(*bytes_per_second),
-                    show::bytes(*bytes as f64),
-                    if *is_mixed { String::new() } else { words::of_type(catalog, *site) },
-                    show::counted(*blocks, "block"),
-                );
-                let advice = &catalog[catalog.runtime_of(*site)].advice.leak;
-                let general = "Free these blocks, or put a bound on what keeps them.";
-                let holders = is_collected(catalog, *site).then(|| words::heap_command(self.pid));
-                (Some(stack), cause, words::joined([Some(words::advice(advice, general)), holders]))
-            }
-            Cause::Fragmentation(memory, advice) => {
-                let cause = show::fragmentation(memory).unwrap_or_default();
-                (None, cause, show::against_fragmentation(advice))
-            }
-            Cause::Unknown(has_samples) => {
-                let advice = match has_samples {
-                    true => "Watch for longer or raise --budget, so that more blocks are sampled.",
-                    false => "Watch for longer in the default mode, or use --leaks on a test copy.",
-                };
-                (
-                    None,
-                    "No site's blocks were seen to account for it.".into(),
-                    format!("{advice} {}", words::heap_command(self.pid)),
-                )
-            }
-        };
-        let what = match self.measure {
-            Measure::Rss => "Memory",
-            Measure::Left => "What collections leave behind",
-            Measure::Kept => "What the program keeps",
-        };
-        let growth = format!(
-            "{what} grew steadily by ~{}/s for {}, to an RSS of {}.",
-            show::bytes(self.bytes_per_second),
-            show::duration(self.length_ns),
-            show::bytes(self.memory.rss_bytes() as f64),
-        );
-        let part = self.part.map(|part| format!("What grows: {}.", show::part(part, &self.memory)));
-        Description {
-            severity: self.deadline.as_ref().map_or(0.2, Deadline::severity),
-            stack,
-            evidence: words::joined([
-                Some(growth),
-                part,
-                self.deadline.as_ref().map(Deadline::tell),
-            ]),
-            cause,
-            advice,
-            accuracy: Accuracy::Estimate,
-        }
+        let suspect = allocated.and_then(|it| self.unjudged.suspect(catalog, it.bytes_per_second));
+        let unknown = Cause::Unknown(!self.live.is_empty());
+        let cause = suspect.map_or(unknown, |(site, rate)| Cause::Suspect(site, rate));
+        Some(vec![symptom(rise, None, cause, part)])
     }
 }

@@ -128,7 +128,7 @@ pub enum FrameReader {
     PerfMap(Shared<dyn PerfMapNames>),
     /// The kernel copies an interpreter's frames, as the `Walker` says.
     Interpreted(Walker, Box<ReadSourceCode>),
-    /// The kernel copies the return addresses of the stack that the thread left to run foreign code.
+    /// The kernel copies the return addresses of the stack that the thread has left for its own.
     Suspended(Walker),
 }
 

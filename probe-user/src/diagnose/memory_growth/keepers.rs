@@ -1,5 +1,9 @@
 //! The functions whose live bytes account for a rise in a process's memory.
 
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+
 use super::{Detector, LEAST_BYTES, Measure};
 use crate::{
     diagnose::{
@@ -10,6 +14,11 @@ use crate::{
     profile::{Catalog, Name, SiteId},
 };
 
+/// A reading has the levels of this many sites, and of this many sums of the others.
+const MOST_SITES: usize = 24;
+const MOST_SUMS: usize = 8;
+/// The C library allocates a table of thread-local storage there, which lasts as long as the stack.
+const THREAD_START: &str = "pthread_create";
 /// A site's growth, as a share of the process's. One far over that is replacing older blocks.
 const SITE_SHARES: std::ops::Range<f64> = 0.1..2.5;
 /// A site that has slowed to this share of its mean rate is a cache that fills.
@@ -33,7 +42,35 @@ pub struct Keeper {
 /// By function.
 type Keepers = Vec<(Name, Keeper)>;
 
+/// The sites that hold the most. Of the others, each function's are summed under the earliest of them,
+/// since a leak may be spread thinly over many stacks.
+pub fn leading_sites(catalog: &Catalog, mut sites: Vec<(SiteId, u64)>) -> Vec<(SiteId, u64)> {
+    let largest_first = |&(site, bytes): &(SiteId, u64)| (Reverse(bytes), site);
+    sites.sort_unstable_by_key(largest_first);
+    let mut sums = FxHashMap::default();
+    for (site, bytes) in sites.split_off(sites.len().min(MOST_SITES)) {
+        let function = suspects::blamed(catalog, catalog[site].stack);
+        let key = (function, catalog.runtime_of(site), catalog.is_from_malloc(site));
+        let (earliest, sum): &mut (SiteId, u64) = sums.entry(key).or_insert((site, 0));
+        (*earliest, *sum) = (site.min(*earliest), sum.saturating_add(bytes));
+    }
+    let mut sums = Vec::from_iter(sums.into_values());
+    sums.sort_unstable_by_key(largest_first);
+    sites.extend(sums.into_iter().take(MOST_SUMS));
+    sites.shrink_to_fit();
+    sites
+}
+
 impl Detector {
+    /// The site that has started the most threads whose stacks are still there.
+    pub(super) fn thread_starter(&self, catalog: &Catalog) -> Option<SiteId> {
+        let starts_threads = |site: SiteId| {
+            catalog.frames_of(catalog[site].stack).any(|it| it.function.contains(THREAD_START))
+        };
+        let starters = self.live.iter().filter(|&(&site, held)| held.1 > 0 && starts_threads(site));
+        starters.max_by_key(|&(&site, held)| (held.1, site)).map(|(&site, _)| site)
+    }
+
     /// Who keeps the objects of a collected heap, by the first measure of it that they keep pace with.
     ///
     /// Its RSS may have been reached long before, or grow in steps that are far apart.

@@ -94,3 +94,53 @@ fn growth_without_a_site_is_told_by_its_part() {
     assert_eq!(verdicts(&unknown), ["Growing memory: nobody"]);
     assert_eq!(play(12.0, |stage| resident(stage, 1e6, 60e6)), []);
 }
+
+#[test]
+fn a_leak_that_is_spread_over_many_stacks_is_laid_on_their_function() {
+    let findings = play(20.0, |stage| {
+        let kept = stage.now() * 4e6;
+        resident(stage, 100e6 + kept, 0.0);
+        for line in 1..=400 {
+            keep(stage, &format!("load_certificates:{line} < main"), kept / 400.0);
+        }
+    });
+    assert_eq!(verdicts(&findings), ["Memory leak: load_certificates"]);
+}
+
+#[test]
+fn growing_stacks_are_laid_on_whoever_starts_the_threads() {
+    let findings = play(20.0, |stage| {
+        let now = stage.now();
+        resident(stage, 1e6 + now * 1e4, 0.0);
+        let memory = stage.tick.processes[0].vitals.memory.as_mut().unwrap();
+        memory.stack_bytes = Some((now / 5.0) as u64 * 10_000_000);
+        memory.anonymous_bytes += (now * 2e6) as u64;
+        keep(stage, "pthread_create < accept_client < main", now * 1e3);
+        keep(stage, "remember < main", now * 9e3);
+    });
+    assert_eq!((findings.len(), findings[0].title), (1, "Thread leak"));
+    assert!(findings[0].cause.contains("accept_client"), "{findings:?}");
+}
+
+#[test]
+fn without_samples_a_function_is_suspected_only_if_it_alone_fits_the_growth() {
+    let verdicts_with = |rates: &[(&str, u64)]| {
+        verdicts(&play(20.0, |stage| {
+            resident(stage, 100e6 + stage.now() * 2e6, 0.0);
+            keep(stage, "scan < main", 0.0);
+            for &(stack, per_second) in [("scan < main", 900_000)].iter().chain(rates) {
+                let site = stage.names.site("malloc", "malloc", stack);
+                let calls = stage.count(&FOREVER, per_second);
+                stage.tick.allocations.push(allocations(site, calls, 100));
+            }
+            stage.spend(FOREVER, Activity::Program, 1.0);
+        }))
+    };
+    let spread = [("connect:1 < main", 6000), ("connect:2 < main", 8000), ("log < main", 200)];
+    assert_eq!(verdicts_with(&spread), ["Growing memory: connect"]);
+    for rates in
+        [&[("connect", 20_000), ("parse", 9000)][..], &[("parse", 800_000)], &[("log", 200)]]
+    {
+        assert_eq!(verdicts_with(rates), ["Growing memory: nobody"], "{rates:?}");
+    }
+}

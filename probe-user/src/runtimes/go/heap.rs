@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
-    LARGE, NEWEST_TESTED, REFILL, cgo, code_of, minor_version,
+    LARGE, NEWEST_TESTED, REFILL, code_of, goroutine, minor_version,
     spans::{Layout, Spans},
 };
 use crate::{
@@ -86,7 +86,8 @@ pub fn inspector(module: &Arc<Module>, bias: u64) -> Inspector {
     let knows_classes = binary.find_bytes(sizes.as_flattened()).next().is_some();
     // Before 1.19 the two slow paths shared another variable.
     let allocated = byte_counter(binary).filter(|_| knows_classes && minor >= 19);
-    let walker = cgo::calls_c(binary).then(|| cgo::walker(binary, bias));
+    // A library's goroutines are left alone, since its host may be an interpreter.
+    let walker = binary.is_program.then(|| goroutine::walker(binary, bias));
     let layout = Layout::find(binary).map(|(layout, _)| layout);
     let doubts = [
         (minor > NEWEST_TESTED, "is newer than those tested"),
@@ -98,7 +99,7 @@ pub fn inspector(module: &Arc<Module>, bias: u64) -> Inspector {
         (layout.is_none(), "takes its spans in an unknown way, so its sites have no live bytes"),
         (
             matches!(walker, Some(None)),
-            "keeps its threads in an unknown way, so C code is shown without its Go callers",
+            "keeps its threads in an unknown way, so C code and new goroutines are shown without their Go callers",
         ),
     ];
     let notes = doubts.iter().filter(|(holds, _)| *holds);

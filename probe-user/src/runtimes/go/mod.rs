@@ -1,6 +1,6 @@
 //! Go from 1.18 on, with or without symbols.
 
-mod cgo;
+mod goroutine;
 mod heap;
 mod pauses;
 mod spans;

@@ -3,7 +3,7 @@
 
 use std::fmt;
 
-use gcprobe_ebpf::{FrameLayout, Hops};
+use gcprobe_ebpf::{FrameLayout, Hops, Register};
 
 use super::{collector::Statistics, debug_offsets};
 use crate::{elf::Binary, runtimes::Module};
@@ -127,7 +127,8 @@ pub const NO_FRAMES: FrameLayout = FrameLayout {
     position: 0,
     stamp: 0,
     flags: 0,
-    padding: [0; 2],
+    root_register: Register::NONE,
+    padding: [0; 3],
 };
 
 const PYTHON_3_9: Layout = Layout {

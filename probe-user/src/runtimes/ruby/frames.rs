@@ -130,7 +130,8 @@ impl Frames {
             position: FRAME_POSITION,
             stamp: self.method_body,
             flags: 0,
-            padding: [0; 2],
+            root_register: Register::NONE,
+            padding: [0; 3],
         }
     }
 

@@ -11,6 +11,8 @@ pub const UNWATCHED: &[(&str, &str)] = &[
 ];
 
 pub const GO_ARGUMENTS: [Register; 6] = Register::ARGUMENTS;
+/// Go code keeps its goroutine here.
+pub const GO_GOROUTINE: Register = Register(28);
 /// The unit in which Go's tables count code.
 pub const GO_QUANTUM: u8 = 4;
 /// `ldr x16, [x28, #32]`, which loads the goroutine's panic.

@@ -9,6 +9,8 @@ pub const UNWATCHED: &[(&str, &str)] = &[];
 
 pub const GO_ARGUMENTS: [Register; 6] =
     [Register::RAX, Register::RBX, Register::RCX, Register::RDI, Register::RSI, Register::R8];
+/// Go code keeps its goroutine here.
+pub const GO_GOROUTINE: Register = Register::R14;
 /// The unit in which Go's tables count code.
 pub const GO_QUANTUM: u8 = 1;
 /// `mov r12, [r14 + 32]`, which loads the goroutine's panic.

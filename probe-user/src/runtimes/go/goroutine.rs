@@ -1,5 +1,6 @@
-//! The Go callers of C code. C runs on its thread's own stack, while the goroutine that called it
-//! waits on another, whose frames the kernel copies by their frame pointers.
+//! The Go callers of code that runs on its thread's own stack: C, and parts of the runtime such as
+//! the `go` statement. Their goroutine waits on another stack, which the kernel follows by its
+//! frame pointers.
 
 use gcprobe_ebpf::{FrameLayout, Hops, Register, Walker};
 
@@ -9,6 +10,7 @@ use crate::elf::{
     arch::{
         Instruction,
         field::Access,
+        runtimes::GO_GOROUTINE,
         trace::{Origin, Path, Trace},
     },
 };
@@ -21,19 +23,17 @@ const GOROUTINE_SAVED_SP: u16 = 56;
 /// In a frame, after its caller's frame pointer.
 const RETURN_ADDRESS: u16 = 8;
 
-/// A library's goroutines are left alone, since its host may be an interpreter.
 pub fn calls_c(binary: &Binary) -> bool {
-    binary.is_program && binary.symbols.has("crosscall2*")
+    binary.symbols.has("crosscall2*")
 }
 
 /// `None` where the runtime's code does not show its structures.
 pub fn walker(binary: &Binary, bias: u64) -> Option<Walker> {
-    let (all_threads, next_thread) = thread_list(binary)?;
     let frame = [GOROUTINE_THREAD, running_goroutine(binary)?, saved_frame_pointer(binary)?];
     let layout = FrameLayout {
-        running_thread: Hops::new([0]),
-        first_thread: Hops::new([0]),
-        next_thread,
+        running_thread: Hops::new([GOROUTINE_THREAD]),
+        first_thread: Hops::new([]),
+        next_thread: 0,
         state: Hops::new([THREAD_OWN_STACK]),
         anchor: GOROUTINE_SAVED_SP,
         frame: Hops::new(frame),
@@ -45,7 +45,20 @@ pub fn walker(binary: &Binary, bias: u64) -> Option<Walker> {
         position: RETURN_ADDRESS,
         stamp: 0,
         flags: 0,
-        padding: [0; 2],
+        root_register: GO_GOROUTINE,
+        padding: [0; 3],
+    };
+    if !calls_c(binary) {
+        return Some(Walker { root: 0, layout });
+    }
+    // C has its own use for that register, so the thread is searched for.
+    let (all_threads, next_thread) = thread_list(binary)?;
+    let layout = FrameLayout {
+        running_thread: Hops::new([0]),
+        first_thread: Hops::new([0]),
+        next_thread,
+        root_register: Register::NONE,
+        ..layout
     };
     Some(Walker { root: all_threads.wrapping_add(bias), layout })
 }
