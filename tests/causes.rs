@@ -46,6 +46,14 @@ fn a_heap_that_is_trimmed_and_faulted_in_again_is_named() {
 }
 
 #[test]
+fn a_buffer_that_grows_by_copying_is_named() {
+    let mut service = Command::new(workload("appends"));
+    let report = watch(&mut service, 3);
+    assert_cause(&report, "allocation-storm: append_piece", &["copying", "join them once"]);
+    assert_cured(service.arg("reserving"), 2);
+}
+
+#[test]
 fn rare_long_pauses_that_free_nothing_are_named() {
     let mut service = Command::new("/usr/bin/python3");
     let service = ready(service.arg(workload("old_objects.py")));

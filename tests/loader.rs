@@ -4,7 +4,8 @@ use crate::support::*;
 
 #[test]
 fn a_lookup_storm_is_counted_and_named_and_one_off_lookups_are_not() {
-    let run = record(&["--exact"], &[&workload("lookup_storm"), &workload("libnatives.so"), "1"]);
+    let library = workload("libnatives_many.so");
+    let run = record(&["--exact"], &[&workload("lookup_storm"), &library, "1"]);
     let storm = run.report.lookup("dladdr", "find_caller");
     assert_eq!(
         (storm.calls, storm.distinct_keys, storm.accuracy),
@@ -16,7 +17,7 @@ fn a_lookup_storm_is_counted_and_named_and_one_off_lookups_are_not() {
 
     assert_eq!(run.report.verdicts(), ["lookup-storm: find_caller"]);
     let summary = &run.report.findings[0].summary;
-    assert!(summary.contains("the same 3 keys, in libnatives.so"), "{summary}");
+    assert!(summary.contains("the same 3 keys, in libnatives_many.so"), "{summary}");
 }
 
 #[test]

@@ -45,7 +45,7 @@ fn heap_size(go: &Build) {
 fn starter_of_goroutines(go: &Build) {
     let report = watch(&mut Command::new(built(go, "stuck_readers.go", STRIPPED)), 2);
     let first = &report.sites[0];
-    let frame = first.stack.iter().find(|frame| frame.function == "main.push");
+    let frame = first.stack.iter().find(|it| it.function.as_deref() == Some("main.push"));
     assert_eq!(frame.and_then(|it| it.line), Some(line_with("stuck_readers.go", "go readResults")));
     assert!(chain(&first.stack).contains("main.push < main.main"), "{first:?}");
 }

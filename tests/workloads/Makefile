@@ -13,7 +13,7 @@ SHARED := $(wildcard *.h) Makefile
 VARIANTS := poll_storm_cured poll_storm_static poll_storm_stripped churn_gc fragile libnatives.so
 VARIANTS += churn_fixed churn_static libdl_user libdl_forwarded
 VARIANTS += hoard_musl $(addprefix hoard_,jemalloc mimalloc tcmalloc boehm)
-VARIANTS += full_cache rejects
+VARIANTS += full_cache rejects libnatives_many.so
 VARIANTS += kept_jemalloc kept_boehm kept_boehm_stripped kept_stripped kept_mimalloc classes classes_stripped
 VARIANTS += libswapped_one.so libswapped_two.so
 SCRIPTS := old_objects.py orders.js orders.py shop.rb on_boehm.sh
@@ -81,8 +81,11 @@ $(OUT)/orders $(OUT)/full_cache: $(OUT)/%: %.go | $(OUT)/plugins
 $(OUT)/orders_stripped: orders.go | $(OUT)/plugins
 	$(GO) build -o $@ -ldflags='-s -w' $<
 
-$(OUT)/libnatives.so: Makefile | $(OUT)/plugins
-	seq 0 39999 | sed 's/.*/.globl native_&\n.type native_&,@function\nnative_&: ret\n.size native_&,1/' | \
+$(OUT)/libnatives.so: LAST := 39999
+# A search in it takes so long that the probes hardly show in the program's own timing.
+$(OUT)/libnatives_many.so: LAST := 299999
+$(OUT)/libnatives.so $(OUT)/libnatives_many.so: Makefile | $(OUT)/plugins
+	seq 0 $(LAST) | sed 's/.*/.globl native_&\n.type native_&,@function\nnative_&: ret\n.size native_&,1/' | \
 	    $(GCC) -shared -Wa,--noexecstack -x assembler - -o $@
 
 # With as many exported symbols as a large program has, for a trace to search.

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashMap;
 
 use super::{
-    Kind, SECOND_NS,
+    Kind, SECOND_NS, copying,
     episode::{Description, Evidence, Symptom},
     long_pause,
     suspects::{self, Suspects},
@@ -91,6 +91,8 @@ pub struct AllocationStorm {
     sampled_ns: f64,
     /// What was taken out of both for the probes.
     probes_ns: f64,
+    /// Sampled time in which the leading function copies into its new buffers.
+    copying_ns: f64,
     busy_cores: f64,
     load_per_second: f64,
     is_costly: bool,
@@ -139,6 +141,7 @@ impl Detector {
         });
         let dominated_share =
             self.dominated.add(dominant.map(|it| it.function.clone()), [managing_ns, sampled_ns]);
+        let copying_ns = leaders.first().map_or(0.0, |it| copying::time_ns(catalog, usage, it));
         let is_costly = if is_distorted {
             false
         } else if sampled_ns > 0.0 {
@@ -146,7 +149,7 @@ impl Detector {
                 true => (LASTS_AT_SHARE, DOMINATED_LASTS_AT_SHARE),
                 false => (BEGINS_AT_SHARE, DOMINATED_BEGINS_AT_SHARE),
             };
-            managing_ns / sampled_ns >= bar || dominated_share >= Some(dominated_bar)
+            (managing_ns + copying_ns) / sampled_ns >= bar || dominated_share >= Some(dominated_bar)
         } else {
             let calls: f64 = requests.values().map(|volume| volume.calls).sum();
             calls >= own_cpu_seconds * UNSAMPLED_CALLS_PER_CPU_SECOND
@@ -168,6 +171,7 @@ impl Detector {
             managing_ns,
             sampled_ns,
             probes_ns: allocator_ns + collector_ns - managing_ns,
+            copying_ns,
             busy_cores: (usage.cpu_ns - lone_cycle_ns) / usage.length_ns(),
             load_per_second: usage.per_second(allocated.load()),
             is_costly,
@@ -250,6 +254,10 @@ impl AllocationStorm {
         (self.sampled_ns > 0.0).then(|| self.managing_ns / self.sampled_ns)
     }
 
+    fn is_copying(&self) -> bool {
+        self.is_costly && self.copying_ns > self.managing_ns
+    }
+
     fn sentence(&self, seconds: f64) -> String {
         let mark = show::mark(self.allocated.blend.accuracy());
         let rates = format!(
@@ -258,6 +266,10 @@ impl AllocationStorm {
             show::bytes(self.allocated.bytes / seconds),
         );
         match self.sampled_share() {
+            _ if self.is_copying() => {
+                let share = show::percent(self.copying_ns / (self.sampled_ns + self.probes_ns));
+                format!("~{share} of the CPU goes to copying into new buffers: {rates}.")
+            }
             Some(share) if self.is_costly => {
                 // As the table of CPU time has it.
                 let measured =
@@ -284,6 +296,7 @@ impl Evidence for AllocationStorm {
         self.managing_ns += other.managing_ns;
         self.sampled_ns += other.sampled_ns;
         self.probes_ns += other.probes_ns;
+        self.copying_ns += other.copying_ns;
         self.is_costly |= other.is_costly;
         self.is_torrent |= other.is_torrent;
         self.jump = self.jump.or(other.jump);
@@ -312,7 +325,7 @@ impl Evidence for AllocationStorm {
             Some(format!("{} {takes}, {weight}.", words::chain(catalog, suspect.stack)))
         });
         let on_size = suspect.and_then(|suspect| suspect.advice_on_size(catalog));
-        let advice = suspect.and_then(|suspect| suspect.advice(catalog));
+        let specific = suspect.and_then(|it| it.advice(catalog)).map_or("", |it| &it.allocation);
         let shows_samples = self.is_costly && self.sampled_ns > 0.0;
         Description {
             // Halved: a program would do some of this work even at its best.
@@ -320,10 +333,10 @@ impl Evidence for AllocationStorm {
             stack: suspect.map(|suspect| suspect.stack),
             evidence: self.sentence(seconds),
             cause: cause.unwrap_or_else(|| words::NO_CULPRIT.into()),
-            advice: words::advice_on_allocation(
-                on_size,
-                advice.map_or("", |advice| &advice.allocation),
-            ),
+            advice: match self.is_copying() {
+                true => copying::ADVICE.into(),
+                false => words::advice_on_allocation(on_size, specific),
+            },
             accuracy: if shows_samples { Accuracy::Estimate } else { accuracy },
         }
     }

@@ -6,6 +6,7 @@
 
 mod allocation_storm;
 mod concurrent;
+mod copying;
 mod episode;
 mod explicit_collections;
 mod external;

@@ -13,7 +13,7 @@ use crate::{
 
 const MOST_SUSPECTS: usize = 16;
 /// Under this mean size, no runtime's advice on large objects applies.
-const LARGE_OBJECT_BYTES: f64 = 32.0 * 1024.0;
+pub const LARGE_OBJECT_BYTES: f64 = 32.0 * 1024.0;
 
 /// The leading functions, the most to blame first.
 #[derive(Default)]

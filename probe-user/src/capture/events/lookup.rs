@@ -4,13 +4,13 @@ use super::{Events, Record};
 use crate::{
     capture::{
         keys::LookupArguments,
-        points::InstalledProbe,
+        points::{InstalledProbe, Points},
         tally::{Sample, What},
         traced::{CallEdge, Traced},
         warden::ProbeKey,
     },
     profile::{Accuracy, StackId},
-    runtimes::{Key, Trap},
+    runtimes::{Edge, Key, Trap},
     stacks::Stacks,
 };
 
@@ -45,7 +45,7 @@ impl Events {
         &mut self,
         record: &Record,
         (installed, trap): (&InstalledProbe, &Trap),
-        trap_ns: u32,
+        points: &Points,
         traced: &mut Traced,
     ) {
         let closing = record.call_edge(trap);
@@ -56,9 +56,12 @@ impl Events {
         let Some(index) = open.iter().rposition(is_its_call) else { return };
         let (opening, _, site) = open[index];
         open.truncate(index);
-        // About half a trap's cost falls inside the call. At least a tenth of the time is left to it.
+        // The way back from the entry's trap and the way into the exit's make one trap. The exit is
+        // stepped only after its time is taken. At least a tenth of the time is left to the call.
+        let entry = installed.located.traps.iter().rfind(|it| it.edge == Edge::Entry);
+        let trap_ns = points.trap_ns(entry.unwrap_or(trap));
         let seen_ns = closing.at_ns.saturating_sub(opening.at_ns);
-        let ns = seen_ns - u64::from(trap_ns / 2).min(seen_ns * 9 / 10);
+        let ns = seen_ns - u64::from(trap_ns).min(seen_ns * 9 / 10);
         let sample =
             Sample { at_ns: opening.at_ns, ..record.sample(installed, What::Latency { site, ns }) };
         traced.estimator.observe(sample, record.in_window(), Accuracy::Exact, &mut self.rows);

@@ -161,7 +161,7 @@ impl Events {
                 self.lookup(record, (installed, trap), key, caller.stack, traced)
             }
             (Role::Lookup(_), None) => {
-                self.lookup_returned(record, (installed, trap), hit.trap_ns, traced)
+                self.lookup_returned(record, (installed, trap), points, traced)
             }
         }
     }

@@ -37,7 +37,8 @@ impl Loop {
         match self.links.specs.get(&key).map(|spec| spec.kind) {
             // Armed ones get the benefit of the doubt, since exact pauses are worth the most.
             Some(ProbeKind::Collections) => in_window,
-            _ if self.governor.population.busy_share(key.0) < 0.5 => false,
+            // Only a budget keeps armed hits far apart.
+            _ if !self.has_budget || self.governor.population.busy_share(key.0) < 0.5 => false,
             _ => !in_window || self.window.as_ref().is_some_and(is_sparse),
         }
     }

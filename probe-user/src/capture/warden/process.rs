@@ -62,7 +62,7 @@ pub struct Loop {
     chores: VecDeque<Chore>,
     /// Those that wait for their process to have started.
     deferred: Vec<Key>,
-    has_budget: bool,
+    pub has_budget: bool,
     is_paused: bool,
     is_asked_to_pause: bool,
     rounds: usize,
