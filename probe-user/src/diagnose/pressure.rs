@@ -52,7 +52,14 @@ impl Pressure {
             .filter(|&last_end_ns| began_ns.saturating_sub(last_end_ns) <= longest_ns)
             .unwrap_or(began_ns);
         let (count, total_ns) = (gc.collections as f64, gc.pause_ns as f64);
-        self.0.push_back(Recent { start_ns, end_ns, count, total_ns, longest_ns });
+        // All of a pause is counted here, so the part of it before this second is too.
+        self.0.push_back(Recent {
+            start_ns: start_ns.min(began_ns),
+            end_ns,
+            count,
+            total_ns,
+            longest_ns,
+        });
         while self.0.len() > 1
             && (self.0.iter().skip(1).map(|recent| recent.count).sum::<f64>() >= FEWEST_COLLECTIONS
                 || end_ns.saturating_sub(self.0[0].end_ns) > LONGEST_LOOK_BACK_NS)

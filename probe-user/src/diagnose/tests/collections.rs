@@ -79,6 +79,17 @@ fn one_long_pause_among_short_ones_is_no_thrash() {
 }
 
 #[test]
+fn nor_is_one_that_is_longer_than_the_second_in_which_it_ends() {
+    let findings = play(15.0, |stage| {
+        for span in [0.0..11.3, 12.5..15.0] {
+            stage.collect(span, "parse < main", 50, 1);
+        }
+        stage.collect(12.0..13.0, "parse < main", 12_500, 1200);
+    });
+    assert_eq!(verdicts(&findings), ["Long pauses: parse"]);
+}
+
+#[test]
 fn loading_data_at_start_up_is_no_finding_at_any_moment() {
     let script = |stage: &mut Stage| {
         stage.allocate(0.0..4.0, "load < main", 2_000_000, 64);
