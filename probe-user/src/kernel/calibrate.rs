@@ -11,8 +11,6 @@ use crate::elf::arch;
 
 const BATCHES: usize = 15;
 const CALLS: u32 = 20;
-/// The own code of the `malloc`s of glibc, tcmalloc and mimalloc, against a pop and a push here.
-const FAST_PATH_FACTOR: f64 = 1.25;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Costs {
@@ -93,8 +91,9 @@ impl ThreadCache {
     }
 }
 
-/// On a model, since gcprobe's own allocator differs from build to build.
+/// On a model, since gcprobe's own allocator differs from build to build. The own code of the
+/// `malloc`s of glibc, tcmalloc and mimalloc takes about as long as a pop and a push here.
 fn time_fast_path_ns() -> f64 {
     let cache = ThreadCache::default();
-    FAST_PATH_FACTOR * time_ns(1000, || black_box(&cache).push(black_box(black_box(&cache).pop())))
+    time_ns(1000, || black_box(&cache).push(black_box(black_box(&cache).pop())))
 }

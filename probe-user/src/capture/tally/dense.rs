@@ -15,6 +15,8 @@ const COLD_SLOWDOWN: f64 = 2.0;
 /// So many samples beyond the windows' estimate may be chance, and are held back. Each stands for
 /// about a million calls.
 const SAMPLES_OF_NOISE: f64 = 2.0;
+/// So many are not, and none is held back.
+const CONVINCING_SAMPLES: f64 = 6.0;
 /// As many as this that did not come make up for later ones, or chance would only ever add.
 const SAMPLES_OWED: f64 = 4.0;
 
@@ -32,6 +34,8 @@ pub struct AllocatorSample {
 #[derive(Default)]
 pub struct DenseCalls {
     samples: Vec<AllocatorSample>,
+    /// From the tick before, at sites that its windows did not see: a burst that began at its end.
+    unclaimed: Vec<AllocatorSample>,
     /// What windows have given each process in this tick, and in the one before.
     estimates: Vec<(u32, Volumes)>,
     earlier: Vec<(u32, Volumes)>,
@@ -54,7 +58,7 @@ impl DenseCalls {
     /// Ends a tick, and books what the samples show beyond the windows' own estimate. Says whether
     /// any calls were dense.
     pub fn cut(&mut self, rows: &mut Rows) -> bool {
-        let (samples, now) =
+        let (mut samples, now) =
             (std::mem::take(&mut self.samples), std::mem::take(&mut self.estimates));
         let is_dense = |source: &Source| source.is_dense && source.unit != Unit::LookupNs;
         let calls = |estimates: &[(u32, Volumes)], is_chosen: &dyn Fn(&Source) -> bool| -> f64 {
@@ -67,6 +71,10 @@ impl DenseCalls {
         let sources = shares.iter().flat_map(|(_, estimate)| estimate.sites.keys());
         let sites = FxHashSet::from_iter(sources.filter(|it| is_dense(it)).map(|it| it.site));
         let is_of_dense_site = |source: &Source| sites.contains(&source.site);
+        let seen = now.iter().flat_map(|(_, estimate)| estimate.sites.keys());
+        let seen = FxHashSet::from_iter(seen.map(|it| it.site).chain(sites.iter().copied()));
+        let unclaimed = samples.extract_if(.., |it| !seen.contains(&it.site)).collect();
+        samples.extend(std::mem::replace(&mut self.unclaimed, unclaimed));
         let fast_paths = |is_in_slow_path| -> f64 {
             let chosen = samples.iter().filter(|it| it.is_in_slow_path == is_in_slow_path);
             chosen.filter(|it| sites.contains(&it.site)).map(|it| it.fast_paths).sum()
@@ -75,8 +83,11 @@ impl DenseCalls {
         let shown = fast_paths(false).max(fast_paths(true) / SLOW_PATH_FACTOR);
         let excess = self.held_back_calls + shown - calls(&now, &is_of_dense_site);
         self.calls_per_sample = samples.last().map_or(self.calls_per_sample, |it| it.fast_paths);
-        self.held_back_calls = (excess.max(-SAMPLES_OWED * self.calls_per_sample))
-            .min(SAMPLES_OF_NOISE * self.calls_per_sample);
+        self.held_back_calls = match excess < CONVINCING_SAMPLES * self.calls_per_sample {
+            true => (excess.max(-SAMPLES_OWED * self.calls_per_sample))
+                .min(SAMPLES_OF_NOISE * self.calls_per_sample),
+            false => 0.0,
+        };
         let factor = (excess - self.held_back_calls) / calls(shares, &is_dense).max(1.0);
         for (pid, estimate) in shares.iter().filter(|_| factor > 0.0) {
             let mut more = Volumes::default();
