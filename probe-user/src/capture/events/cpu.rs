@@ -4,7 +4,12 @@ use gcprobe_ebpf::Event;
 
 use super::{Events, Record};
 use crate::{
-    capture::{points::Points, tally::AllocatorSample, traced::Traced, warden::Coverage},
+    capture::{
+        points::Points,
+        tally::{AllocatorPath, AllocatorSample},
+        traced::Traced,
+        warden::Coverage,
+    },
     profile::Activity,
     runtimes::{Role, Work},
 };
@@ -45,16 +50,18 @@ impl Events {
             return;
         }
         let caller = self.caller(points, 0);
-        let Some(function) = caller.through else { return };
-        if traced.estimator.coverage(function.spec.key) == Some(Coverage::Sampled) {
-            let sample = AllocatorSample {
-                at_ns: record.event.at_ns,
-                site: self.site(function, caller.stack),
-                is_in_slow_path: class.allocation.is_none(),
-                fast_paths: self.rates.cpu_period_ns as f64 / points.costs.fast_path_ns,
-            };
-            traced.estimator.sampled_allocating(sample);
-        }
+        let is_sampled = |key| traced.estimator.coverage(key) == Some(Coverage::Sampled);
+        let path = match caller.through {
+            Some(function) if !is_sampled(function.spec.key) => return,
+            Some(function) if class.allocation.is_some() => {
+                AllocatorPath::Fast(self.site(function, caller.stack))
+            }
+            Some(function) => AllocatorPath::Slow(self.site(function, caller.stack)),
+            None => AllocatorPath::Free,
+        };
+        let fast_paths = self.rates.cpu_period_ns as f64 / points.costs.fast_path_ns;
+        let at_ns = record.event.at_ns;
+        traced.estimator.sampled_allocating(AllocatorSample { at_ns, path, fast_paths });
     }
 }
 

@@ -7,7 +7,10 @@ use std::collections::BTreeMap;
 
 use self::program::{Phase, Program};
 use super::{
-    tally::{AllocatorSample, DenseCalls, Estimator, Hit, PeerRates, Rows, Sample, TickEnd, What},
+    tally::{
+        AllocatorPath, AllocatorSample, DenseCalls, Estimator, Hit, PeerRates, Rows, Sample,
+        TickEnd, What,
+    },
     warden::{Action, Coverage, Governor, IDLE_SHARE, ProbeKey, ProbeKind},
 };
 use crate::{
@@ -200,7 +203,7 @@ impl World {
             {
                 let (at_ns, fast_paths) = (self.now_ns, CPU_PERIOD_NS as f64 / FAST_PATH_NS);
                 let sample =
-                    AllocatorSample { at_ns, site: phase.site, is_in_slow_path: false, fast_paths };
+                    AllocatorSample { at_ns, path: AllocatorPath::Fast(phase.site), fast_paths };
                 process.estimator.sampled_allocating(sample);
             }
         }

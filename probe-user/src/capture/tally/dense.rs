@@ -10,7 +10,9 @@ use crate::{capture::warden::IDLE_SHARE, profile::SiteId};
 
 /// How many times as long as the fast path a slow path usually takes.
 const SLOW_PATH_FACTOR: f64 = 8.0;
-/// The same for a process that has just woken, and finds the caches cold.
+/// A free that takes over so many fast paths is on a slow path, and its time tells no more.
+const SLOWEST_FAST_FREE: f64 = 3.0;
+/// How many times as long all takes in a process that has just woken, and finds the caches cold.
 const COLD_SLOWDOWN: f64 = 2.0;
 /// So many samples beyond the windows' estimate may be chance, and are held back. Each stands for
 /// about a million calls.
@@ -20,14 +22,21 @@ const CONVINCING_SAMPLES: f64 = 6.0;
 /// As many as this that did not come make up for later ones, or chance would only ever add.
 const SAMPLES_OWED: f64 = 4.0;
 
-/// A CPU sample within a call of an allocation function, in user mode.
+/// A CPU sample in an allocator, in user mode.
 pub struct AllocatorSample {
     pub at_ns: u64,
-    pub site: SiteId,
-    /// In something that the function called, rather than in its own code.
-    pub is_in_slow_path: bool,
+    pub path: AllocatorPath,
     /// p/c: how many fast paths take as long as one sample stands for.
     pub fast_paths: f64,
+}
+
+#[derive(Clone, Copy)]
+pub enum AllocatorPath {
+    /// An allocation function's own code.
+    Fast(SiteId),
+    /// Something that it called.
+    Slow(SiteId),
+    Free,
 }
 
 /// For all the processes of one program, since each alone may have too few samples.
@@ -73,14 +82,13 @@ impl DenseCalls {
         let is_of_dense_site = |source: &Source| sites.contains(&source.site);
         let seen = now.iter().flat_map(|(_, estimate)| estimate.sites.keys());
         let seen = FxHashSet::from_iter(seen.map(|it| it.site).chain(sites.iter().copied()));
-        let unclaimed = samples.extract_if(.., |it| !seen.contains(&it.site)).collect();
-        samples.extend(std::mem::replace(&mut self.unclaimed, unclaimed));
-        let fast_paths = |is_in_slow_path| -> f64 {
-            let chosen = samples.iter().filter(|it| it.is_in_slow_path == is_in_slow_path);
-            chosen.filter(|it| sites.contains(&it.site)).map(|it| it.fast_paths).sum()
+        let is_unclaimed = |sample: &mut AllocatorSample| match sample.path {
+            AllocatorPath::Fast(site) | AllocatorPath::Slow(site) => !seen.contains(&site),
+            AllocatorPath::Free => false,
         };
-        // Each call runs the function's own code once, but that may be no more than a jump.
-        let shown = fast_paths(false).max(fast_paths(true) / SLOW_PATH_FACTOR);
+        let unclaimed = samples.extract_if(.., is_unclaimed).collect();
+        samples.extend(std::mem::replace(&mut self.unclaimed, unclaimed));
+        let shown = calls_shown(&samples, &sites);
         let excess = self.held_back_calls + shown - calls(&now, &is_of_dense_site);
         self.calls_per_sample = samples.last().map_or(self.calls_per_sample, |it| it.fast_paths);
         self.held_back_calls = match excess < CONVINCING_SAMPLES * self.calls_per_sample {
@@ -97,4 +105,21 @@ impl DenseCalls {
         self.earlier = now;
         has_dense
     }
+}
+
+/// k·p/c, for the calls of these sites.
+fn calls_shown(samples: &[AllocatorSample], sites: &FxHashSet<SiteId>) -> f64 {
+    let [mut fast, mut slow, mut free] = [0.0_f64; 3];
+    for sample in samples {
+        match sample.path {
+            AllocatorPath::Fast(site) if sites.contains(&site) => fast += sample.fast_paths,
+            AllocatorPath::Slow(site) if sites.contains(&site) => slow += sample.fast_paths,
+            AllocatorPath::Free => free += sample.fast_paths,
+            AllocatorPath::Fast(_) | AllocatorPath::Slow(_) => {}
+        }
+    }
+    // A processor overlaps a call with the free beside it, and may give the time of both to the free.
+    let with_frees = (fast + free.clamp(fast, SLOWEST_FAST_FREE * fast)) / 2.0;
+    // Each call runs the function's own code once, but that may be no more than a jump.
+    with_frees.max(slow / SLOW_PATH_FACTOR)
 }

@@ -17,7 +17,7 @@ mod volumes;
 
 pub use blocks::Blocks;
 pub use cycles::{Bump, Cycles, Object, RUN_LENGTH, Unshared};
-pub use dense::{AllocatorSample, DenseCalls};
+pub use dense::{AllocatorPath, AllocatorSample, DenseCalls};
 pub use estimator::Estimator;
 pub use exposure::Hit;
 pub use pauses::{MarkerHit, PauseTracker};
