@@ -65,7 +65,8 @@ fn a_lookup_storm_is_named_within_two_seconds_of_attaching() {
 
 #[test]
 fn a_bare_allocation_loop_is_a_storm() {
-    for (mode, rounds) in [(&[][..], "15000000"), (&["--exact"], "80000")] {
+    // A finding takes a second, also on a fast machine.
+    for (mode, rounds) in [(&[][..], "30000000"), (&["--exact"], "200000")] {
         let report = record(mode, &[&workload("churn"), rounds]).report;
         assert_eq!(report.verdicts(), ["allocation-storm: parse_token"], "{mode:?}");
     }

@@ -182,7 +182,10 @@ fn pauses_of_the_serial_and_parallel_collectors_match_the_log() {
         watched.assert_pauses_with_extra(extra_ms);
         let gc = &watched.report().gc;
         assert!(gc.causes["Allocation Failure"] >= gc.kinds["young"], "{gc:?}");
-        let triggered = watched.report().site("PollServer.newBuffer").collections_triggered;
+        // Stacks that a flooded ring cut short make a second site, which may be the larger.
+        let sites =
+            watched.report().sites.iter().filter(|it| it.function == "PollServer.newBuffer");
+        let triggered: u64 = sites.map(|site| site.collections_triggered).sum();
         assert!(triggered * 2 > gc.collections, "{triggered} of {gc:?}");
     }
 }

@@ -8,10 +8,10 @@ const HOT: &str = "Order.read_attachment";
 
 #[test]
 fn collections_and_bytes_match_its_own_counts_in_the_default_mode() {
-    // Python has no count of bytes, so their estimate needs some dozens of windows.
-    let command = [PYTHON, &workload(SCRIPT), "700000"];
-    let run = record(&[], &command);
-    run.assert_untouched(&command);
+    let short = [PYTHON, &workload(SCRIPT), "100000"];
+    record(&[], &short).assert_untouched(&short);
+    // Python has no count of bytes, so their estimate needs some dozens of windows: two come a second.
+    let run = record(&[], &[PYTHON, &workload(SCRIPT), "2000000"]);
     let gc = &run.report.gc;
     assert_eq!((gc.collections as f64, gc.accuracy), (run.truth("collections"), Accuracy::Exact));
     for number in 0..3 {

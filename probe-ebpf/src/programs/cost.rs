@@ -1,15 +1,17 @@
 //! Tells the governor what probes cost, so that it can sleep while they cost little.
 
 use aya_ebpf::{
-    bindings::{BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
+    bindings::BPF_RB_NO_WAKEUP,
     helpers::bpf_get_prandom_u32,
     macros::map,
     maps::{PerCpuArray, RingBuf},
 };
 use gcprobe_ebpf::{CHARGE_NS, Charge, Cookie, WAKE_NS};
 
+use crate::wake::{self, Sleeper};
+
 #[map]
-static CHARGES: RingBuf = RingBuf::with_byte_size(64 << 10, 0);
+pub static CHARGES: RingBuf = RingBuf::with_byte_size(64 << 10, 0);
 
 #[repr(C)]
 struct Account {
@@ -21,9 +23,6 @@ struct Account {
 
 #[map]
 static ACCOUNT: PerCpuArray<Account> = PerCpuArray::with_max_entries(1, 0);
-
-/// What waking the governor costs the thread that does it.
-const WAKING_NS: u64 = 5000;
 
 #[inline(always)]
 pub fn charge(cookie: Cookie, cost_ns: u64) {
@@ -37,11 +36,13 @@ pub fn charge(cookie: Cookie, cost_ns: u64) {
         return;
     }
     let wakes = account.unheard_ns + account.unreported_ns >= u64::from(WAKE_NS);
-    let flags = if wakes { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
     let charge = Charge { cookie, cost_ns: account.unreported_ns };
-    if CHARGES.output::<Charge>(charge, flags.into()).is_ok() {
+    if CHARGES.output::<Charge>(charge, BPF_RB_NO_WAKEUP.into()).is_ok() {
+        if wakes {
+            wake::soon(Sleeper::Governor);
+        }
         account.unheard_ns = if wakes { 0 } else { account.unheard_ns + charge.cost_ns };
-        account.unreported_ns = if wakes { WAKING_NS } else { 0 };
+        account.unreported_ns = 0;
         // A random mark, or probes that fire in a fixed cycle could always miss it.
         // SAFETY: the helper has no arguments.
         let random = unsafe { bpf_get_prandom_u32() };

@@ -2,7 +2,7 @@
 
 use aya_ebpf::{
     Global,
-    bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP, BPF_RB_RING_SIZE},
+    bindings::{BPF_RB_AVAIL_DATA, BPF_RB_NO_WAKEUP, BPF_RB_RING_SIZE},
     helpers::{bpf_ktime_get_ns, generated},
     macros::map,
     maps::{LruHashMap, PerCpuArray, PerCpuHashMap, RingBuf},
@@ -14,6 +14,7 @@ use gcprobe_ebpf::{
 
 use crate::{
     cost, repeats, thread,
+    wake::{self, Sleeper},
     walk::{Interpreted, load},
 };
 
@@ -108,6 +109,8 @@ impl<'a> Hit<'a> {
     #[inline(always)]
     pub fn send(mut self) {
         (self.at_ns, self.tid) = (now_ns(), thread::current().tid);
+        wake::if_due(Sleeper::Governor, &cost::CHARGES);
+        wake::if_due(Sleeper::Reader, &FLOOD);
         let is_filtered = self.size < self.point.min_size;
         let mut run_ns = None;
         if !is_filtered || self.cookie.window() != Cookie::CONTINUOUS {
@@ -233,7 +236,10 @@ impl<'a> Hit<'a> {
         // A blind copy is costly, and they go on until the reader has seen one.
         let wakes = tail.flags & Event::BLIND_COPY != 0
             || waiting / WAKE_AT_BYTES != (waiting + record_bytes as u64 + 8) / WAKE_AT_BYTES;
-        record.submit(if wakes { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP }.into());
+        record.submit(BPF_RB_NO_WAKEUP.into());
+        if wakes {
+            wake::soon(Sleeper::Reader);
+        }
         Some(run_ns.into())
     }
 

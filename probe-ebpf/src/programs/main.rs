@@ -7,6 +7,7 @@ mod cost;
 mod emit;
 mod repeats;
 mod thread;
+mod wake;
 mod walk;
 
 use core::mem::MaybeUninit;

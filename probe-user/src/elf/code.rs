@@ -71,6 +71,24 @@ impl Body {
         None
     }
 
+    /// An emulated instruction that runs just after this one, and only then, while `registers` still hold.
+    pub fn emulated_after(
+        &self,
+        first: Instruction,
+        registers: &[Register],
+    ) -> Option<Instruction> {
+        let code = &self.instructions
+            [self.instructions.partition_point(|it| it.end() <= first.address())..];
+        let runs_on = |[before, it]: &&[Instruction; 2]| {
+            before.flow() == Flow::Next
+                && before.stack_growth_keeping(registers) == Some(0)
+                && !self.is_rejoined(it)
+        };
+        let mut straight =
+            code.array_windows().take(MAX_PROLOGUE).take_while(runs_on).map(|[_, it]| *it);
+        straight.find(|it| it.is_emulated() && it.refusal().is_none())
+    }
+
     fn is_rejoined(&self, instruction: &Instruction) -> bool {
         instruction.address() != self.addresses.start
             && self.branch_targets().any(|target| target == instruction.address())

@@ -8,6 +8,7 @@ mod bare;
 mod code;
 mod debug;
 mod demangle;
+mod epilogue;
 mod frames;
 mod got;
 mod references;

@@ -89,7 +89,8 @@ impl HookLocator<'_> {
             .filter_map(|value| match *value {
                 Value::Argument(index) => Register::ARGUMENTS.get(index).copied(),
                 Value::Register(register) | Value::Behind(register, _) => Some(register),
-                Value::Field(..) | Value::Getter(_) | Value::Outcome => None,
+                Value::Outcome => (edge == Edge::Exit).then_some(Register::RESULT),
+                Value::Field(..) | Value::Getter(_) => None,
             })
             .collect();
         let mut traps = Vec::new();
@@ -97,9 +98,7 @@ impl HookLocator<'_> {
             let body = self.binary.body(start)?;
             let places = match edge {
                 Edge::Entry => vec![body.entry(&kept)],
-                Edge::Exit => (self.binary.with_tails(body).iter())
-                    .flat_map(|body| body.returns().map(|exit| (exit, 0)))
-                    .collect(),
+                Edge::Exit => self.binary.exits(&self.binary.with_tails(body), &kept),
             };
             for (instruction, depth) in places {
                 let trap = self.trap(hook, instruction, None)?;

@@ -42,7 +42,8 @@ pub fn objspace(binary: &Binary) -> Result<Objspace, Misfit> {
 
 /// Where Ruby counts a collection, so that the two counts can't differ.
 pub fn beginnings(binary: &Binary) -> Result<Vec<Place>, Misfit> {
-    let Objspace { counting: (instruction, base), count, clocks, .. } = objspace(binary)?;
+    let Objspace { gc_start, counting: (counting, base), count, clocks, .. } = objspace(binary)?;
+    let instruction = gc_start.emulated_after(counting, &[base]).unwrap_or(counting);
     let field = |offset| Path::at(Origin::Register(base)).field(offset);
     Ok(vec![Place { instruction, values: [count].into_iter().chain(clocks).map(field).collect() }])
 }
@@ -52,7 +53,8 @@ pub fn ends(binary: &Binary) -> Result<Vec<Place>, Misfit> {
     let fields = [objspace.reason, objspace.pages_at_start(), objspace.objects_at_start()];
     let values = fields.map(|offset| objspace.field(offset));
     let place = |instruction| Place { instruction, values: values.to_vec() };
-    Ok(objspace.gc_start.returns().chain(tail_calls(&objspace.gc_start)).map(place).collect())
+    let exits = binary.exits(std::slice::from_ref(&objspace.gc_start), &[]).into_iter();
+    Ok(exits.map(|(exit, _)| exit).chain(tail_calls(&objspace.gc_start)).map(place).collect())
 }
 
 /// The jumps that follow an epilogue. Others that leave the function go to its cold part.

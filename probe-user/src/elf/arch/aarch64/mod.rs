@@ -228,4 +228,9 @@ impl Instruction {
     pub fn is_emulated(&self) -> bool {
         self.flow() != Flow::Next || matches!(self.operation.kind, Kind::Address { .. })
     }
+
+    /// No epilogue is followed here, since its `ret` is emulated.
+    pub fn stack_release_keeping(&self, _registers: &[Register]) -> Option<u64> {
+        None
+    }
 }

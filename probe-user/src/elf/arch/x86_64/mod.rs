@@ -319,6 +319,20 @@ impl Instruction {
         });
         (!clobbers).then_some(0)
     }
+
+    /// How far it moves the stack pointer up, if it is a step of an epilogue that leaves `registers` be.
+    pub fn stack_release_keeping(&self, registers: &[Register]) -> Option<u64> {
+        let operand = self.0.op0_register();
+        match self.0.mnemonic() {
+            Mnemonic::Add if operand == Operand::RSP => {
+                self.0.try_immediate(1).ok().filter(|&bytes| bytes < 1 << 20)
+            }
+            Mnemonic::Pop if operand.is_gpr64() && operand != Operand::RSP => {
+                (!register(operand).is_some_and(|it| registers.contains(&it))).then_some(8)
+            }
+            _ => None,
+        }
+    }
 }
 
 fn register(operand: Operand) -> Option<Register> {
