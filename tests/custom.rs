@@ -38,11 +38,15 @@ fn a_wrapper_and_the_function_that_it_calls_or_jumps_to_count_once() {
     let (probes, program) = (probes.each_ref().map(String::as_str), workload("wrapped"));
     let run = record(&[&["--exact"], &probes[..]].concat(), &[&program]);
     run.counted_functions().for_each(|function| run.assert_exact(function));
-    // At the first rate only some of the probes fit the budget, and at the second none.
-    for (rounds, work) in [("3000", "600000"), ("150000", "10000")] {
-        let run = record(&probes, &[&program, rounds, work]);
-        run.counted_functions().for_each(|function| run.assert_within_factor(function, 1.4));
-    }
+    // At this rate only some of the probes fit the budget.
+    let run = record(&probes, &[&program, "3000", "600000"]);
+    run.counted_functions().for_each(|function| run.assert_within_factor(function, 1.4));
+    // At this one none does. Three single steps a round can outlast its work severalfold, and make
+    // all rates read low alike. So the site that has no wrapper is the measure.
+    let run = record(&probes, &[&program, "150000", "10000"]);
+    let calls = |function| run.report.allocated_by(function).calls as f64;
+    assert!((1.0..1.4 * run.truth("sites/direct/calls")).contains(&calls("direct")));
+    run.counted_functions().for_each(|it| assert_near(it, calls(it), calls("direct"), 0.15));
 }
 
 #[test]
