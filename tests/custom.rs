@@ -45,7 +45,8 @@ fn a_wrapper_and_the_function_that_it_calls_or_jumps_to_count_once() {
     // all rates read low alike. So the site that has no wrapper is the measure.
     let run = record(&probes, &[&program, "150000", "10000"]);
     let calls = |function| run.report.allocated_by(function).calls as f64;
-    assert!((1.0..1.4 * run.truth("sites/direct/calls")).contains(&calls("direct")));
+    let ratio = calls("direct") / run.truth("sites/direct/calls");
+    assert!((0.4..1.4).contains(&ratio), "{ratio}");
     run.counted_functions().for_each(|it| assert_near(it, calls(it), calls("direct"), 0.15));
 }
 

@@ -56,6 +56,7 @@ pub struct Detector {
     usual_in_all: f64,
     seconds: f64,
     dominated: Dominated,
+    copier: copying::Copier,
     /// In the last second the collector worked for long outside any pause that had ended.
     is_unpaused: bool,
 }
@@ -84,6 +85,9 @@ impl Dominated {
 }
 
 pub struct AllocationStorm {
+    /// The time that its figures are of, without the seconds that had no symptom, and when that ends.
+    stormy_ns: u64,
+    end_ns: u64,
     /// Of the whole process.
     allocated: Volume,
     /// Sampled time in the allocator and the collector, and in all, without the probes.
@@ -141,7 +145,7 @@ impl Detector {
         });
         let dominated_share =
             self.dominated.add(dominant.map(|it| it.function.clone()), [managing_ns, sampled_ns]);
-        let copying_ns = leaders.first().map_or(0.0, |it| copying::time_ns(catalog, usage, it));
+        let copying_ns = leaders.first().map_or(0.0, |it| self.copier.time_ns(catalog, usage, it));
         let is_costly = if is_distorted {
             false
         } else if sampled_ns > 0.0 {
@@ -167,6 +171,8 @@ impl Detector {
             |site: SiteId| suspects::blamed(catalog, catalog[site].stack) == function.as_ref();
         let factors = jumps.iter().filter(|&(&site, _)| is_leader(site)).map(|(_, &factor)| factor);
         let storm = AllocationStorm {
+            stormy_ns: usage.end_ns.saturating_sub(usage.start_ns),
+            end_ns: usage.end_ns,
             allocated,
             managing_ns,
             sampled_ns,
@@ -292,6 +298,8 @@ impl Evidence for AllocationStorm {
     const ONE_PER_PROCESS: bool = true;
 
     fn merge(&mut self, other: Self) {
+        self.stormy_ns += other.stormy_ns.min(other.end_ns.saturating_sub(self.end_ns));
+        self.end_ns = self.end_ns.max(other.end_ns);
         self.allocated.merge(other.allocated);
         self.managing_ns += other.managing_ns;
         self.sampled_ns += other.sampled_ns;
@@ -303,18 +311,21 @@ impl Evidence for AllocationStorm {
         self.suspects.merge(other.suspects);
     }
 
-    fn describe(&self, catalog: &Catalog, seconds: f64) -> Description {
+    fn describe(&self, catalog: &Catalog, _: f64) -> Description {
+        let seconds = self.stormy_ns.max(1) as f64 / SECOND_NS as f64;
         let suspect = self.suspects.first();
         let accuracy = self.allocated.blend.accuracy();
         let cause = suspect.and_then(|suspect| {
             let weight = match self.jump {
                 Some(factor) if factor >= 100.0 => "over 100 times its usual rate".into(),
                 Some(factor) => format!("~{factor:.0} times its usual rate"),
-                None if suspect.volume.mean_size() > 2.0 * self.allocated.mean_size() => format!(
-                    "{}{} of the bytes",
-                    show::share_mark(accuracy),
-                    show::percent(suspect.volume.bytes / self.allocated.bytes.max(1.0)),
-                ),
+                None if suspect.typical().mean_size() > 2.0 * self.allocated.mean_size() => {
+                    format!(
+                        "{}{} of the bytes",
+                        show::share_mark(accuracy),
+                        show::percent(suspect.volume.bytes / self.allocated.bytes.max(1.0)),
+                    )
+                }
                 None => format!(
                     "{}{} of the calls",
                     show::share_mark(accuracy),

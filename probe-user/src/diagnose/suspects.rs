@@ -13,7 +13,7 @@ use crate::{
 
 const MOST_SUSPECTS: usize = 16;
 /// Under this mean size, no runtime's advice on large objects applies.
-pub const LARGE_OBJECT_BYTES: f64 = 32.0 * 1024.0;
+const LARGE_OBJECT_BYTES: f64 = 32.0 * 1024.0;
 
 /// The leading functions, the most to blame first.
 #[derive(Default)]
@@ -138,7 +138,7 @@ impl Suspect {
 
     /// Its leading site's calls alone where those have nearly all its bytes, or the runtime's small
     /// calls on the same line would hide how large they are.
-    fn typical(&self) -> Volume {
+    pub fn typical(&self) -> Volume {
         let (own, all) = (self.site_volume, self.volume);
         let is_diluted = own.bytes >= 0.9 * all.bytes && own.mean_size() > 2.0 * all.mean_size();
         if is_diluted { own } else { all }

@@ -98,6 +98,8 @@ impl HookLocator<'_> {
             let body = self.binary.body(start)?;
             let places = match edge {
                 Edge::Entry => vec![body.entry(&kept)],
+                // Before the epilogue, the caller's registers are not yet back for unwinding.
+                Edge::Exit if hook.with_stack => return None,
                 Edge::Exit => self.binary.exits(&self.binary.with_tails(body), &kept),
             };
             for (instruction, depth) in places {

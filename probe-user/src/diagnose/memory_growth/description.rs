@@ -16,11 +16,16 @@ const AGAINST_THREADS: &str = "Join or detach each thread, and end those that on
                                pool that is never shut down.";
 const AGAINST_NATIVE_MEMORY: &str = "This is native memory, as streams, contexts and loaded classes \
                                      hold it. Close or reuse what is made there, and let go of it.";
+const AGAINST_LARGE_OBJECTS: &str = "Something still refers to the objects that are made there. \
+                                     Let go of them, or put a bound on what keeps them.";
 
 impl MemoryGrowth {
     fn advice_on(&self, catalog: &Catalog, site: SiteId) -> String {
         let own = &catalog[catalog.runtime_of(site)].advice.leak;
+        // An interpreter has malloc hold its large objects, and no library's frame is then in between.
+        let caller = catalog.frames_of(catalog[site].stack).next();
         let advice = match self.is_managed && !is_collected(catalog, site) {
+            true if caller.is_some_and(|it| it.module.is_none()) => AGAINST_LARGE_OBJECTS.into(),
             true => AGAINST_NATIVE_MEMORY.into(),
             false => words::advice(own, "Free these blocks, or put a bound on what keeps them."),
         };

@@ -1,5 +1,6 @@
 use super::*;
 use crate::profile::{Call, Probe};
+use crate::profile::{Frame, FrameKind};
 
 fn churn(stage: &mut Stage, rounds_per_second: u64) {
     stage.allocate(FOREVER, "parse_token:19 < serve", rounds_per_second * 10, 48);
@@ -178,4 +179,37 @@ fn a_request_out_of_all_proportion_is_found_at_once() {
     assert_eq!(verdicts(&ask(u64::MAX, 48 * MIB)), ["Huge request: read_frame"]);
     assert_eq!(ask(4096 * MIB, 8192 * MIB), []);
     assert_eq!(ask(256 * MIB, MIB), []);
+}
+
+#[test]
+fn a_growing_buffer_is_named_though_each_second_shows_few_of_its_sizes() {
+    let growing_by = |step| {
+        play(5.0, |stage| {
+            let second = stage.tick.start_ns / SECOND_NS;
+            for size in (0..3).map(|index| 40_000 + step * (3 * second + index)) {
+                stage.allocate(FOREVER, "render:6 < serve", 40_000, size);
+            }
+            stage.spend(FOREVER, Activity::Allocator, 0.1);
+            let memcpy =
+                Frame { function: "memcpy".into(), kind: FrameKind::Wrapper, ..<_>::default() };
+            let (memcpy, callers) =
+                (stage.names.frame(memcpy), stage.names.stack("render:6 < serve"));
+            let frames = [&[memcpy], &stage.names.catalog[callers].frames[..]].concat();
+            let (stack, activity) = (stage.names.stack_of(frames), Activity::Program);
+            let time_ns = stage.count(&FOREVER, SECOND_NS);
+            stage.tick.cpu.push(CpuTime { stack, thread: MAIN_THREAD, activity, time_ns });
+        })
+    };
+    assert!(growing_by(5000)[0].advice.contains("join them once"));
+    assert_eq!(growing_by(0), []);
+}
+
+#[test]
+fn a_storms_rate_is_not_thinned_by_seconds_that_fell_short() {
+    let findings = play(5.0, |stage| {
+        churn(stage, 100_000);
+        let share = if stage.tick.start_ns / SECOND_NS == 2 { 0.1 } else { 0.8 };
+        stage.spend(FOREVER, Activity::Allocator, share);
+    });
+    assert!(findings[0].cause.contains("1,000,000 times a second"), "{findings:?}");
 }

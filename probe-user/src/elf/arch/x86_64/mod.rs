@@ -1,5 +1,7 @@
 //! x86-64's instructions: what each does, and which may be probed.
 
+#[cfg(test)]
+mod exit_tests;
 mod field;
 mod frames;
 mod machine;
