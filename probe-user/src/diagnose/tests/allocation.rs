@@ -1,6 +1,5 @@
 use super::*;
-use crate::profile::{Call, Probe};
-use crate::profile::{Frame, FrameKind};
+use crate::profile::{Call, Frame, FrameKind, Probe};
 
 fn churn(stage: &mut Stage, rounds_per_second: u64) {
     stage.allocate(FOREVER, "parse_token:19 < serve", rounds_per_second * 10, 48);

@@ -1,10 +1,6 @@
 //! Which instructions stand in for those that would be single-stepped.
 
-use std::fs::File;
-
 use gcprobe_ebpf::Register;
-
-use crate::elf::Binary;
 
 /// Of its three ways out, only the first is guarded and can be reached in no other way.
 #[unsafe(naked)]
@@ -32,9 +28,7 @@ extern "C" fn sample_with_exits() {
 #[test]
 fn only_a_branch_that_sees_the_same_calls_and_values_stands_in() {
     std::hint::black_box(sample_with_exits as extern "C" fn());
-    let path = std::env::current_exe().unwrap();
-    let binary = Binary::read(File::open(&path).unwrap(), &path).unwrap();
-    let start = binary.symbols.matching("sample_with_exits").next().unwrap().addresses.start;
+    let (binary, start) = super::own_function("sample_with_exits");
     let bodies = [binary.body(start).unwrap()];
     let code = &bodies[0].instructions;
     let index = |address| code.iter().position(|it| it.address() == address).unwrap();

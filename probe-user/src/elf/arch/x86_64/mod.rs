@@ -359,6 +359,15 @@ fn register(operand: Operand) -> Option<Register> {
     })
 }
 
+/// The test program's own binary, and where one of its functions starts.
+#[cfg(test)]
+fn own_function(name: &str) -> (crate::elf::Binary, u64) {
+    let path = std::env::current_exe().unwrap();
+    let binary = crate::elf::Binary::read(std::fs::File::open(&path).unwrap(), &path).unwrap();
+    let start = binary.symbols.matching(name).next().unwrap().addresses.start;
+    (binary, start)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -175,9 +175,7 @@ mod tests {
     #[test]
     fn values_are_followed_through_calls_the_stack_and_vector_registers() {
         std::hint::black_box(sample_for_tracing as extern "C" fn());
-        let path = std::env::current_exe().unwrap();
-        let binary = Binary::read(std::fs::File::open(&path).unwrap(), &path).unwrap();
-        let start = binary.symbols.matching("sample_for_tracing").next().unwrap().addresses.start;
+        let (binary, start) = super::super::own_function("sample_for_tracing");
         let trace = Trace::of(&binary, start);
         let argument = |register| Path::at(Origin::Register(register));
         assert!(trace.has_returned);
